@@ -1,0 +1,3 @@
+from ortact.cli import main
+
+raise SystemExit(main())
