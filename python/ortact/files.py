@@ -145,7 +145,7 @@ def _deserialize(proto: onnx.ModelProto, label: str, folder: PathSource) -> ir.M
 
 def _sort(model: ir.Model) -> None:
     """Sort the nodes where needed: looking is many times quicker than sorting."""
-    for graph in (model.graph, *model.functions.values()):
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
         seen: set[ir.Node | None] = {None}
         for node in graph.all_nodes():
             if any(value is not None and value.producer() not in seen for value in node.inputs):
@@ -197,7 +197,7 @@ def _stored_at(
         offset,
         tensor.nbytes,
         tensor.dtype,
-        shape=ir.Shape(tensor.shape),
+        shape=ir.Shape(tensor.shape.numpy()),
         name=tensor.name or "",
         doc_string=tensor.doc_string,
         metadata_props=dict(tensor.metadata_props),

@@ -17,7 +17,8 @@ from ortact.operators import DOMAIN, ELEMENT_TYPES, LRN, OPERATORS, Attribute, M
 DATA_TYPES = tuple(ir.DataType.from_numpy(np.dtype(name)) for name in ELEMENT_TYPES)
 
 # What function bodies read at old opsets. `portable.attach` derives them; kernels ignore them.
-BODY_TYPE, BODY_ATTRIBUTES = "body_type", "body_attributes"
+BODY_PREFIX = "body_"
+BODY_TYPE = f"{BODY_PREFIX}type"
 
 
 def make_node(name: str, inputs: Sequence[ir.Value], **attributes: Any) -> ir.Node:
@@ -36,7 +37,7 @@ def attributes(node: ir.Node) -> dict[str, Any]:
     for name, attribute in node.attributes.items():
         if attribute.is_ref():
             raise OrtactError(f"{operator.name}: {name!r} is set by the enclosing function")
-        if name not in (BODY_TYPE, BODY_ATTRIBUTES):
+        if not name.startswith(BODY_PREFIX):
             given[name] = attribute.value
     return complete_attributes(operator, given)
 
@@ -63,7 +64,7 @@ def complete_attributes(operator: Operator, given: Mapping[str, Any]) -> dict[st
             raise OrtactError(f"{operator.name} has no attribute {name!r}{hint}")
     values: dict[str, Any] = {}
     for attribute in operator.attributes:
-        value = given.get(attribute.name)
+        value: Any = given.get(attribute.name)
         if value is None:
             value = (values["size"] - 1) // 2 if attribute.derived else attribute.default
         if problem := _problem_with(attribute, value):

@@ -1,6 +1,7 @@
 """The operator table: the names, inputs, attributes and defaults of the `ortact` domain.
 
 The build generates the C++ registration from this table, so it needs only the standard library.
+An activation's entry also holds its formulas, which become the portable function bodies.
 """
 
 from __future__ import annotations
@@ -8,7 +9,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+if TYPE_CHECKING:
+    from ortact.portable.tensor import Tensor
+
+    Slopes = tuple[Tensor | float, Tensor | float, Tensor | float]
 
 DOMAIN = "ortact"
 VERSION = 1
@@ -53,9 +59,40 @@ class Formula:
 
 @dataclass(frozen=True, kw_only=True)
 class Activation(Formula):
-    """An elementwise function. Its C++ twin is `custom_ops/math/<lower-case name>.h`."""
+    """An elementwise function. Its C++ twin is `custom_ops/math/<lower-case name>.h`.
+
+    The methods are traced, with the attributes as symbolic scalars: branch with `where`, not `if`.
+    """
 
     gradient_reads: ClassVar[Literal["X", "Y"]] = "X"
+
+    def value(self, x: Tensor, /) -> Tensor:
+        raise NotImplementedError
+
+    def slopes(self, read: Tensor, /) -> Slopes:
+        """The slope h as a function of what the gradient reads, then h′ and h″."""
+        raise NotImplementedError
+
+
+def _sigmoids(x: Tensor) -> tuple[Tensor, Tensor]:
+    """σ(x) and 1 - σ(x), each accurate in its tail."""
+    e = (-abs(x)).exp()
+    small, large = e / (1 + e), 1 / (1 + e)
+    return (x < 0).where(small, large), (x < 0).where(large, small)
+
+
+def _softplus(x: Tensor) -> Tensor:
+    return (x > 0).where(x, 0) + (-abs(x)).exp().log1p()
+
+
+def _softplus_slopes(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    g, rest = _sigmoids(x)
+    return g, g * rest, g * rest * (x * -0.5).tanh()
+
+
+def _damped(growing: Tensor, vanishing: Tensor) -> Tensor:
+    """The product, where ∞·0 is its limit 0."""
+    return (abs(vanishing) > 0).where(growing * vanishing, vanishing)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,12 +101,36 @@ class Mish(Activation):
 
     threshold: float = 20.0
 
+    def _inner(self, x: Tensor) -> Tensor:
+        return (x > self.threshold).where(x, _softplus(x))
+
+    def value(self, x: Tensor) -> Tensor:
+        return _damped(x, self._inner(x).tanh())
+
+    def slopes(self, x: Tensor) -> Slopes:
+        linear, s = x > self.threshold, self._inner(x)
+        g, rest = _sigmoids(x)
+        g, rest = linear.where(1, g), linear.where(0, rest)  # s′ and 1 - s′
+        t, q = s.tanh(), (abs(s) * -2).exp()
+        p = 4 * q / ((1 + q) * (1 + q)) * g  # t′ = (1 - t²)·s′
+        w = rest - 2 * t * g  # p′ / p
+        dw = -g * (rest * (1 + 2 * t) + 2 * p)
+        return t + _damped(x, p), _damped(2 + x * w, p), _damped(3 * w + x * (w * w + dw), p)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SoftRelu(Activation):
     """softplus(clip(x, -threshold, threshold))."""
 
     threshold: float = limited(40.0, minimum=0)
+
+    def value(self, x: Tensor) -> Tensor:
+        return _softplus(x.clip(-self.threshold, self.threshold))
+
+    def slopes(self, x: Tensor) -> Slopes:
+        inside = abs(x) < self.threshold
+        first, second, third = _softplus_slopes(x)
+        return inside.where(first, 0), inside.where(second, 0), inside.where(third, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,12 +140,33 @@ class Softplus(Activation):
     beta: float = limited(1.0, nonzero=True, finite=True)
     threshold: float = 20.0
 
+    def value(self, x: Tensor) -> Tensor:
+        z = x * self.beta
+        smooth = (z > 0).where(x, 0) + (-abs(z)).exp().log1p() / self.beta  # z may overflow
+        return (z > self.threshold).where(x, smooth)
+
+    def slopes(self, x: Tensor) -> Slopes:
+        z = x * self.beta
+        linear = z > self.threshold
+        first, second, third = _softplus_slopes(z)
+        return (
+            linear.where(1, first),
+            linear.where(0, second * self.beta),
+            linear.where(0, third * self.beta * self.beta),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class LeakyRelu(Activation):
     """x where it is positive, else alpha·x."""
 
     alpha: float = 0.01
+
+    def value(self, x: Tensor) -> Tensor:
+        return (x > 0).where(x, x * self.alpha)
+
+    def slopes(self, x: Tensor) -> Slopes:
+        return (x > 0).where(1, self.alpha), 0, 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,12 +175,24 @@ class HardShrink(Activation):
 
     threshold: float = 0.5
 
+    def value(self, x: Tensor) -> Tensor:
+        return ((abs(x) > self.threshold) | x.is_nan()).where(x, 0)
+
+    def slopes(self, x: Tensor) -> Slopes:
+        return (abs(x) > self.threshold).where(1, 0), 0, 0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Relu(Activation):
     """max(x, 0)."""
 
     gradient_reads = "Y"
+
+    def value(self, x: Tensor) -> Tensor:
+        return (x < 0).where(0, x)
+
+    def slopes(self, y: Tensor) -> Slopes:
+        return (y > 0).where(1, 0), 0, 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +201,12 @@ class Relu6(Activation):
 
     gradient_reads = "Y"
 
+    def value(self, x: Tensor) -> Tensor:
+        return x.clip(0, 6)
+
+    def slopes(self, y: Tensor) -> Slopes:
+        return ((y > 0) & (y < 6)).where(1, 0), 0, 0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sigmoid(Activation):
@@ -114,12 +214,24 @@ class Sigmoid(Activation):
 
     gradient_reads = "Y"
 
+    def value(self, x: Tensor) -> Tensor:
+        return _sigmoids(x)[0]
+
+    def slopes(self, y: Tensor) -> Slopes:
+        return y * (1 - y), 1 - 2 * y, -2
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tanh(Activation):
     """tanh(x)."""
 
     gradient_reads = "Y"
+
+    def value(self, x: Tensor) -> Tensor:
+        return x.tanh()
+
+    def slopes(self, y: Tensor) -> Slopes:
+        return (1 - y) * (1 + y), -2 * y, -2
 
 
 @dataclass(frozen=True, kw_only=True)
