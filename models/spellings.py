@@ -14,7 +14,7 @@ class StandardBuilder(GraphBuilder):
     """Mish as Softplus, Tanh and Mul; max-feature-map as Split and Max; LRN as an LRN node."""
 
     def apply(self, operator: str, /, *inputs: Any, **attributes: Any) -> ir.Value:
-        spell = {"Mish": self._mish, "Maxout": self._maxout, "LRN": self._lrn}[operator]
+        spell = getattr(self, f"_{operator.lower()}")
         return spell(*inputs, **nodes.complete_attributes(OPERATORS[operator], attributes))
 
     def _mish(self, x: Any, threshold: float) -> Any:

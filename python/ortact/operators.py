@@ -278,6 +278,12 @@ class Operator:
         return "dX" if self.is_gradient else "Y"
 
 
+def _bias_gradient(formula: type[Formula], attributes: tuple[Attribute, ...]) -> Operator:
+    """The first gradient at X + B, which lets a backward pass leave the bias out of its Conv."""
+    name = f"Bias{formula.__name__}Grad"
+    return Operator(name, formula, ("X", "B", "dY"), attributes, True, ("bias",))
+
+
 def _activation_operators(formula: type[Activation]) -> Iterator[Operator]:
     name, own = formula.__name__, formula.attributes()
     with_order = (*own, Attribute("order", int, 1, minimum=1, maximum=3))
@@ -289,6 +295,8 @@ def _activation_operators(formula: type[Activation]) -> Iterator[Operator]:
     inputs = ("X", "B", "R")
     yield Operator(f"Bias{name}Add", formula, inputs, with_axis, fused=("bias", "add_after"))
     yield Operator(f"BiasAdd{name}", formula, inputs, with_axis, fused=("bias", "add_before"))
+    if formula.gradient_reads == "X":
+        yield _bias_gradient(formula, with_axis)
 
 
 def _channel_operators(formula: type[Formula], *fused: Step) -> Iterator[Operator]:
@@ -305,6 +313,7 @@ OPERATORS: dict[str, Operator] = {
     for family in (
         *map(_activation_operators, ACTIVATIONS),
         _channel_operators(Maxout, "bias"),
+        [_bias_gradient(Maxout, Maxout.attributes())],
         _channel_operators(LRN, "bias", "relu"),
     )
     for operator in family

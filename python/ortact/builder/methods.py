@@ -1,4 +1,4 @@
-"""Builder methods made from the operator table, whose entries give their types and documentation."""
+"""Builder methods made from the operator table, which gives their types and documentation."""
 
 from __future__ import annotations
 
