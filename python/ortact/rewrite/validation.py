@@ -1,0 +1,58 @@
+"""Refuse malformed standard nodes, so that the rules can rely on inputs and attributes."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import onnx
+import onnx_ir as ir
+
+from ortact.errors import OrtactError
+
+
+class _Signature(NamedTuple):
+    inputs: range
+    outputs: range
+    required_inputs: list[int]
+    required_attributes: frozenset[str]
+    attribute_types: dict[str, int]
+
+
+@functools.cache
+def find_schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
+
+
+def check_node(node: ir.Node, opset: int) -> None:
+    signature = None if node.domain else _signature(node.op_type, opset)
+    if signature is not None and (problem := _problem(node, signature)):
+        name = node.name or next((value.name for value in node.outputs), "")
+        raise OrtactError(f"the {node.op_type} node {name!r} is invalid: {problem}")
+
+
+def _problem(node: ir.Node, signature: _Signature) -> str | None:
+    if len(node.inputs) not in signature.inputs or len(node.outputs) not in signature.outputs:
+        return f"it has {len(node.inputs)} inputs and {len(node.outputs)} outputs"
+    if any(node.inputs[index] is None for index in signature.required_inputs):
+        return "a required input is empty"
+    if missing := signature.required_attributes.difference(node.attributes):
+        return f"it lacks the attribute {min(missing)!r}"
+    for name, attribute in node.attributes.items():
+        if signature.attribute_types.get(name, attribute.type) != attribute.type:
+            return f"its attribute {name!r} has the wrong type"
+    return None
+
+
+@functools.cache
+def _signature(op_type: str, opset: int) -> _Signature | None:
+    if (schema := find_schema(op_type, opset)) is None:
+        return None
+    single = schema.FormalParameterOption.Single
+    return _Signature(
+        range(schema.min_input, schema.max_input + 1),
+        range(schema.min_output, schema.max_output + 1),
+        [index for index, formal in enumerate(schema.inputs) if formal.option == single],
+        frozenset(name for name, formal in schema.attributes.items() if formal.required),
+        {name: formal.type.value for name, formal in schema.attributes.items()},
+    )

@@ -1,0 +1,131 @@
+"""Sessions that run a model with our kernels, in the layout that suits their provider."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from ortact import files, library
+from ortact.errors import OrtactError
+from ortact.rewrite.normalize import tidy
+from ortact.runtime import blocked
+from ortact.runtime.planning import Plan, plan
+from ortact.runtime.providers import Choice, Provider, choose, one_line
+
+RUNTIME_ERRORS = (
+    RuntimeError,
+    *(item for item in vars(native).values() if type(item) is type and issubclass(item, Exception)),
+)
+# The runtime saves its laid-out graph as one protobuf.
+_MAX_LAID_OUT_BYTES = 2**30
+# SessionOptions cannot be copied, so the caller's are borrowed: by one session at a time.
+_borrowing = threading.Lock()
+
+
+def session(
+    model: files.ModelSource,
+    providers: Provider | Sequence[Provider] | None = None,
+    options: onnxruntime.SessionOptions | None = None,
+) -> onnxruntime.InferenceSession:
+    """An `InferenceSession` for `model`, rewritten to use our kernels wherever they fit.
+
+    Without `providers` it takes CUDA if that works, else the CPU. A named provider that cannot
+    start is an error. The library is registered on `options`, which stay as they are otherwise.
+    """
+    return Session(model, providers, options)
+
+
+class Session(onnxruntime.InferenceSession):
+    """Knows its original model, so that it can be rewritten anew for other providers."""
+
+    def __init__(
+        self,
+        model: files.ModelSource,
+        providers: Provider | Sequence[Provider] | None,
+        options: onnxruntime.SessionOptions | None,
+    ) -> None:
+        choice = choose(providers)
+        planned = plan(files.load(model), choice)
+        with contextlib.ExitStack() as stack:
+            if options is not None:
+                stack.enter_context(_borrowing)
+            registered = library.register(options or onnxruntime.SessionOptions())
+            stack.enter_context(explaining("ONNX Runtime cannot load the model"))
+            if planned.model is None and isinstance(model, str | os.PathLike | bytes):
+                source = model
+            else:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ortact-"))
+                source = _staged(planned, model, registered, Path(folder))
+            choice = planned.providers
+            del planned
+            gc.collect()  # graphs are cyclic, and ours holds a copy of the weights
+            super().__init__(source, registered, list(choice.items()), enable_fallback=0)
+        self._original = model, options
+        require_started(self, choice)
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        if provider_options:
+            providers = list(zip(providers, provider_options, strict=True))
+        model, options = self._original
+        vars(self).update(vars(Session(model, providers, options)))
+
+
+@contextlib.contextmanager
+def explaining(action: str) -> Iterator[None]:
+    """Turn the runtime's errors into ours."""
+    try:
+        yield
+    except RUNTIME_ERRORS as error:
+        raise OrtactError(f"{action}: {one_line(error)}") from error
+
+
+def require_started(started: onnxruntime.InferenceSession, providers: Choice) -> None:
+    """The runtime skips a provider whose libraries do not load."""
+    for name in providers:
+        if name not in started.get_providers():
+            raise OrtactError(f"{name} cannot start: ONNX Runtime's log gives the cause")
+
+
+def _staged(
+    planned: Plan, original: files.ModelSource, options: onnxruntime.SessionOptions, folder: Path
+) -> Path:
+    """Write the model for the runtime, which would hold on to bytes as long as the session lives."""
+    path, laid_out = folder / "model.onnx", folder / "blocked.onnx"
+    files.save(original if planned.model is None else planned.model, path)
+    if (
+        planned.shapes is None
+        or options.graph_optimization_level != onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        or options.optimized_model_filepath
+        or sum(file.stat().st_size for file in folder.iterdir()) > _MAX_LAID_OUT_BYTES
+    ):
+        return path
+    quiet = {"log_severity_level": 3, "enable_profiling": False}
+    with _changed(options, optimized_model_filepath=str(laid_out), **quiet):
+        providers = list(planned.providers.items())
+        onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
+    model = files.load(laid_out)
+    blocked.keep(model.graph, planned.shapes)
+    tidy(model)
+    files.save(model, laid_out)
+    return laid_out
+
+
+@contextlib.contextmanager
+def _changed(options: onnxruntime.SessionOptions, **settings: Any) -> Iterator[None]:
+    before = {name: getattr(options, name) for name in settings}
+    try:
+        for name, value in settings.items():
+            setattr(options, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(options, name, value)

@@ -1,0 +1,76 @@
+"""What to change in a model for the provider that will run it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from ortact import portable
+from ortact.operators import DOMAIN
+from ortact.rewrite import fusion
+from ortact.rewrite.facts import is_op
+from ortact.rewrite.finding import find
+from ortact.rewrite.normalize import normalize, tidy
+from ortact.rewrite.sizes import Shape
+from ortact.runtime import blocked, channels_last
+from ortact.runtime.providers import CPU, CUDA, Choice, cuda_status, device_of
+
+
+class Plan(NamedTuple):
+    """`model` is None if the original will do. With `shapes`, the blocked layout is worth keeping."""
+
+    model: ir.Model | None
+    providers: Choice
+    shapes: Mapping[str | None, Shape | None] | None = None
+
+
+def plan(model: ir.Model, providers: Choice) -> Plan:
+    """Change `model` in place for the first of `providers`."""
+    portable.attach(model)
+    first, options = next(iter(providers.items()))
+    if first == CPU:
+        return _for_cpu(model, providers)
+    if first == CUDA and not cuda_status(device_of(options)).kernel_problem:
+        return _for_cuda(model, providers)
+    # Our nodes would land on the CPU, with a copy on either side.
+    return Plan(portable.standardize(model) if DOMAIN in model.opset_imports else None, providers)
+
+
+def _for_cpu(model: ir.Model, providers: Choice) -> Plan:
+    graph, facts = model.graph, normalize(model)
+    # A blocked Conv adds its bias for nothing, and our kernel could not find its channels.
+    fusion.unfuse(facts, filter(_follows_blocked_conv, _ours(graph)))
+    find(facts, graph)
+    if not _ours(graph) and DOMAIN not in model.opset_imports:
+        return Plan(None, providers)
+    fusion.fuse(facts, graph, steps=["add_after"])
+    tidy(model)
+    shapes = {
+        value.name: facts.shape(value) for node in graph.all_nodes() for value in node.outputs
+    }
+    return Plan(model, providers, shapes if blocked.pays(graph) else None)
+
+
+def _for_cuda(model: ir.Model, providers: Choice) -> Plan:
+    graph, facts = model.graph, normalize(model)
+    find(facts, graph)
+    fusion.fuse(facts, graph, cheap=fusion.CHEAP_FORMULAS[CUDA])
+    options = {"prefer_nhwc": int(channels_last.pays(facts, graph)), **providers[CUDA]}
+    if str(options["prefer_nhwc"]).lower() in ("1", "true"):
+        channels_last.wrap(facts, graph)
+    providers = {**providers, CUDA: options}
+    if not _ours(graph) and DOMAIN not in model.opset_imports:
+        return Plan(None, providers)
+    tidy(model)
+    return Plan(model, providers)
+
+
+def _ours(graph: ir.Graph) -> list[ir.Node]:
+    return [node for node in graph.all_nodes() if node.domain == DOMAIN]
+
+
+def _follows_blocked_conv(node: ir.Node) -> bool:
+    x = node.inputs[0]
+    return x is not None and x.dtype == ir.DataType.FLOAT and is_op(x.producer(), "Conv")
