@@ -12,7 +12,7 @@ CPU = "CPUExecutionProvider"
 
 
 def build(text, feeds, constants=None, opset=18, dynamic=(), outputs=("y",)):
-    """A model of the nodes in `text`. `dynamic` lists the axes to name, for all inputs or by input."""
+    """A model of the nodes in `text`. `dynamic` lists the open axes, for all or by input."""
     imports = f'"": {opset}, "ortact": 1, "other": 1'
     model = onnx.parser.parse_model(
         f"<ir_version: 10, opset_import: [{imports}]> g () => () {{ {text} }}"

@@ -174,7 +174,7 @@ class Emitter:
         key = (dtype, array.shape, array.tobytes())
         if key not in self._made:
             tensor = ir.tensor(array)
-            value = ir.Value(type=ir.TensorType(dtype), shape=tensor.shape, const_value=tensor)
+            value = ir.Value(type=ir.TensorType(dtype), const_value=tensor)
             self.facts.forms[value] = array.shape
             node = ir.node("Constant", [], {"value": tensor}, outputs=[value])
             self._made[key] = self._append(node)

@@ -161,6 +161,7 @@ def _pin(graph: ir.Graph, value: ir.Value, spare_name: str) -> str:
 
 def _unpin(value: ir.Value, spare_name: str) -> None:
     if value.name == spare_name and (pin := value.producer()) and pin.graph is not None:
+        assert pin.inputs[0] is not None
         value.replace_all_uses_with(pin.inputs[0])
         pin.graph.remove(pin, safe=True)
 
