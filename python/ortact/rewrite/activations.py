@@ -70,7 +70,7 @@ def hard_shrink(term: Term) -> Match | None:
         return None
     condition, kept, other = choice
     for negated, x, zero in ((False, kept, other), (True, other, kept)):
-        if not _is_zero(zero) or not (bounds := _bounds(condition, negated)):
+        if x is None or not _is_zero(zero) or not (bounds := _bounds(condition, negated)):
             continue
         sides: dict[float, float] = {}
         for bound in bounds:
@@ -114,7 +114,8 @@ def _softplus(term: Term, switched: bool = False) -> Match | None:
     if x := term.arg("ortact.Softplus"):
         return Match(Softplus, x, {name: term.attribute(name) for name in ("beta", "threshold")})
     if choice := _choice(term):
-        return None if switched else _switched_softplus(*choice)
+        condition, first, second = choice
+        return None if switched or not second else _switched_softplus(condition, first, second)
     for outer, scale, shift in affine_readings(term):
         if shift or (found := _log1p_exp(outer)) is None:
             continue

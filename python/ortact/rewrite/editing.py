@@ -18,12 +18,17 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [item.value for item in node.attributes.values() if item.type == ir.AttributeType.GRAPH]
 
 
+def use_count(value: ir.Value) -> int:
+    """How often `value` is read, as an output too."""
+    # `uses()` copies them all, which is quadratic for a constant that every block shares.
+    return len(value._uses) + value.is_graph_output()
+
+
 def only_reader(value: ir.Value) -> ir.Node | None:
     """The node in the same graph that reads `value`, if nothing else does."""
-    uses = value.uses()
-    if len(uses) != 1 or value.is_graph_output():
+    if use_count(value) != 1 or value.is_graph_output():
         return None
-    (reader, _), *_ = uses
+    (reader,) = value.consumers()
     return reader if reader.graph is value.graph else None
 
 
@@ -34,7 +39,7 @@ def remove_unused(candidates: Iterable[ir.Node | None]) -> int:
         node = pending.pop()
         if node is None or node.graph is None:
             continue
-        if any(value.uses() or value.is_graph_output() for value in node.outputs):
+        if any(map(use_count, node.outputs)):
             continue
         for member in (node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())):
             for index, value in enumerate(member.inputs):
@@ -42,7 +47,7 @@ def remove_unused(candidates: Iterable[ir.Node | None]) -> int:
                     pending.append(value.producer())
                     member.replace_input_with(index, None)
         node.graph.remove(node)
-        removed += 1
+        removed += node.op_type != "Constant"
     return removed
 
 

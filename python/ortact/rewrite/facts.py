@@ -36,6 +36,8 @@ class Facts:
         # Where the rank is unknown, one new size stands for the whole shape.
         self.forms: defaultdict[ir.Value, Shape | Size] = defaultdict(sizes.new)
         self.contents: dict[ir.Value, np.ndarray] = {}
+        # Once set, ONNX's inference may contradict ours, so no sizes are written into the model.
+        self.disputed = False
         self._named: dict[str, Dim] = {}
 
     def shape(self, value: ir.Value | None) -> Shape | None:
@@ -98,7 +100,11 @@ class Facts:
             form = (None,) * len(declared)
         labels = declared.dims if declared and len(declared) == len(form) else [None] * len(form)
         shape = self.forms[value] = tuple(map(self._dim, form, labels))
-        if not value.is_graph_input() and not value.is_graph_output():
+        if value.is_graph_input() or value.is_graph_output():
+            return
+        if self.disputed:
+            value.shape = declared or ir.Shape([None] * len(shape))
+        else:
             shown = tuple(
                 dim if isinstance(dim, int) else None if isinstance(label, int) else label
                 for dim, label in zip(shape, labels, strict=True)

@@ -12,8 +12,9 @@ from ortact import nodes, operators
 from ortact.operators import DOMAIN, OPERATORS, Formula, Step
 from ortact.rewrite import finding
 from ortact.rewrite.activations import cheap_activation
-from ortact.rewrite.editing import Editor, only_reader
-from ortact.rewrite.facts import Facts, attribute, is_op, operand
+from ortact.rewrite.biases import Bias, add_bias, find_bias, take_bias
+from ortact.rewrite.editing import Editor, only_reader, use_count
+from ortact.rewrite.facts import Facts, is_op
 from ortact.rewrite.report import Replacement
 from ortact.rewrite.terms import Refusal, Term
 
@@ -33,23 +34,14 @@ CHEAP_FORMULAS: dict[str, tuple[type[Formula], ...]] = {
 
 _FORMS = {(op.formula, op.fused): op for op in OPERATORS.values() if not op.is_gradient}
 _GRADIENTS = {(op.formula, op.fused): op for op in OPERATORS.values() if op.is_gradient}
-_LAYERS = ("Conv", "ConvTranspose", "Gemm")
-
-
-class _Bias(NamedTuple):
-    """`node` adds `vector` along `axis` to its input `source`, or else to its own product."""
-
-    node: ir.Node
-    vector: ir.Value
-    axis: int
-    source: ir.Value | None = None
+_MAX_READERS = 8
 
 
 class _Neighbours(NamedTuple):
     """The steps before a formula that can move into it."""
 
     steps: tuple[Step, ...] = ()
-    bias: _Bias | None = None
+    bias: Bias | None = None
     residual: ir.Value | None = None
 
 
@@ -100,15 +92,11 @@ def _fuse(
 
     x, last = node.inputs[0], node
     assert x is not None
-    readers = [use for use in x.uses() if use.node is not node] if len(x.uses()) <= 4 else None
-    gradients = [use.node for use in readers or () if _takes_bias(use, formula, attributes)]
-    alone = readers is not None and len(readers) == len(gradients) and not x.is_graph_output()
+    gradients = _gradients_beside(node, formula, attributes)
+    unshared = use_count(x) == 1 + len(gradients) and x.graph is node.graph
+    options = _before(facts, x, attributes.get("axis")) if unshared else []
     steps, bias, residual = next(
-        (
-            found
-            for found in (_before(facts, x, attributes.get("axis")) if alone else ())
-            if available(*found.steps) and (not gradients or found.steps == ("bias",))
-        ),
+        (o for o in options if available(*o.steps) and (not gradients or o.steps == ("bias",))),
         _Neighbours(),
     )
     add = only_reader(node.outputs[0])
@@ -121,10 +109,9 @@ def _fuse(
     editor, operator = Editor(facts, last), _FORMS[formula, steps]
     inputs = [x]
     if bias is not None:
-        inputs, attributes = (
-            _take(Editor(facts, bias.node), bias),
-            {**attributes, "axis": bias.axis},
-        )
+        inputs, attributes = [*take_bias(facts, bias)], {**attributes, "axis": bias.axis}
+        if "add_before" in steps and residual is not None:
+            inputs[1], residual = _joined(editor, inputs[1], residual, bias.axis)
         for gradient in gradients:
             beside, name = Editor(facts, gradient), _GRADIENTS[formula, ("bias",)].name
             beside.replace(beside.ours(name, *inputs, gradient.inputs[1], **attributes))  # type: ignore[arg-type]
@@ -133,28 +120,45 @@ def _fuse(
     return Replacement(operator.name, name, editor.replace(result), values)
 
 
-def _takes_bias(use: Any, formula: type[Formula], attributes: dict[str, Any]) -> bool:
-    """Whether this is the first gradient of the same function, reading the same input."""
-    node, index = use
-    if (formula, ("bias",)) not in _GRADIENTS or index or node.domain != DOMAIN:
-        return False
-    if node.op_type != _GRADIENTS[formula, ()].name:
-        return False
-    return {"order": 1, **nodes.attributes(node)} == {"order": 1, **attributes}
+def _joined(
+    editor: Editor, vector: ir.Value, residual: ir.Value, axis: int
+) -> tuple[ir.Value, ir.Value]:
+    """The bias and the residual, with the residual's own bias moved into the former."""
+    facts = editor.facts
+    other = find_bias(facts, residual, axis) if only_reader(residual) else None
+    if other is None or facts.constant(vector) is None or facts.constant(other.vector) is None:
+        return vector, residual
+    residual, second = take_bias(facts, other)
+    return editor.constant(np.add(*map(facts.constant, (vector, second)))), residual  # type: ignore[arg-type]
+
+
+def _gradients_beside(
+    node: ir.Node, formula: type[Formula], attributes: dict[str, Any]
+) -> list[ir.Node]:
+    """The first gradients of `node` that read its input, and so must add its bias too."""
+    x = node.inputs[0]
+    if x is None or (formula, ("bias",)) not in _GRADIENTS or use_count(x) > _MAX_READERS:
+        return []
+    return [
+        reader
+        for reader, index in x.uses()
+        if (reader.domain, reader.op_type, index) == (DOMAIN, _GRADIENTS[formula, ()].name, 0)
+        and {"order": 1, **nodes.attributes(reader)} == {"order": 1, **attributes}
+    ]
 
 
 def _before(facts: Facts, x: ir.Value, axis: int | None) -> list[_Neighbours]:
     node = x.producer()
     if node is None:
         return []
-    found = [_Neighbours(("bias",), _bias(facts, x, axis))]
+    found = [_Neighbours(("bias",), find_bias(facts, x, axis))]
     if node.op_type == "Relu" and node.domain in ("", DOMAIN):
         inner = node.inputs[0]
         if inner is not None and only_reader(inner):
-            found.append(_Neighbours(("bias", "relu"), _bias(facts, inner, axis)))
+            found.append(_Neighbours(("bias", "relu"), find_bias(facts, inner, axis)))
     for term, other in _sum_of_equals(facts, node):
         if only_reader(term):
-            found.append(_Neighbours(("bias", "add_before"), _bias(facts, term, axis), other))
+            found.append(_Neighbours(("bias", "add_before"), find_bias(facts, term, axis), other))
     return [neighbours for neighbours in found if neighbours.bias is not None]
 
 
@@ -168,50 +172,6 @@ def _sum_of_equals(facts: Facts, node: ir.Node) -> list[tuple[ir.Value, ir.Value
     return [(first, second), (second, first)]
 
 
-def _bias(facts: Facts, value: ir.Value, axis: int | None) -> _Bias | None:
-    """The bias that `value` includes, if it lies along `axis` where that is given."""
-    node, shape = value.producer(), facts.shape(value)
-    if node is None or not shape:
-        return None
-    candidates = []
-    if is_op(node, "Conv", "ConvTranspose") and (vector := operand(node, 2)) is not None:
-        candidates.append(_Bias(node, vector, 1))
-    elif is_op(node, "Gemm") and (vector := operand(node, 2)) is not None:
-        optional = facts.opset >= 11 and attribute(node, "beta", 1) == 1
-        if optional and _axis_of(facts, vector, value) == 1:
-            candidates.append(_Bias(node, vector, 1))
-    elif is_op(node, "Add"):
-        for source, vector in (node.inputs, node.inputs[::-1]):
-            if source is None or vector is None or facts.constant(vector) is None:
-                continue
-            along = _axis_of(facts, vector, value)
-            if along is not None and facts.same_shape(source, value):
-                candidates.append(_Bias(node, vector, along, source))
-    fitting = (bias for bias in candidates if axis in (None, bias.axis, bias.axis - len(shape)))
-    return next(fitting, None)
-
-
-def _axis_of(facts: Facts, vector: ir.Value, value: ir.Value) -> int | None:
-    """The one axis of `value` that `vector` spans when it is broadcast."""
-    own, shape = facts.shape(vector) or (), facts.shape(value) or ()
-    spanned = [axis - len(own) for axis, dim in enumerate(own) if dim != 1]
-    if len(spanned) != 1 or len(own) > len(shape) or own[spanned[0]] != shape[spanned[0]]:
-        return None
-    return spanned[0] + len(shape)
-
-
-def _take(editor: Editor, bias: _Bias) -> list[ir.Value]:
-    """The value without its bias, and the bias as a vector."""
-    vector, source = bias.vector, bias.source
-    if source is None:
-        bias.node.resize_inputs(2)
-        source = bias.node.outputs[0]
-        source.name = f"{source.name}/unbiased"
-    if not is_op(bias.node, "Conv", "ConvTranspose") and len(editor.facts.shape(vector) or ()) != 1:
-        vector = editor.reshaped(vector, [-1])
-    return [source, vector]
-
-
 def unfuse(facts: Facts, candidates: Iterable[ir.Node]) -> None:
     """Split the fused ones of these nodes into their steps, each bias back in its layer."""
     restored: dict[tuple[Any, ...], ir.Value] = {}  # a gradient shares its forward node's sum
@@ -221,7 +181,7 @@ def unfuse(facts: Facts, candidates: Iterable[ir.Node]) -> None:
         values, x = nodes.attributes(node), inputs["X"]
         if "bias" in operator.fused:
             key = (node.graph, x, inputs["B"], values["axis"])
-            x = restored[key] = restored.get(key) or _with_bias(editor, *key[1:])
+            x = restored[key] = restored.get(key) or add_bias(editor, *key[1:])
         if "add_before" in operator.fused:
             x = editor.standard("Add", x, inputs["R"])
         if "relu" in operator.fused:
@@ -232,25 +192,3 @@ def unfuse(facts: Facts, candidates: Iterable[ir.Node]) -> None:
         if "add_after" in operator.fused:
             x = editor.standard("Add", x, inputs["R"])
         editor.replace(x)
-
-
-def _with_bias(editor: Editor, x: ir.Value, vector: ir.Value, axis: int) -> ir.Value:
-    layer, shape = x.producer(), editor.facts.shape(x)
-    if layer is not None and is_op(layer, *_LAYERS) and operand(layer, 2) is None:
-        on_channels = axis == 1 or (shape is not None and axis == 1 - len(shape))
-        unshared = not x.is_graph_output() and all(
-            reader.graph is layer.graph and index == 0 and operand(reader, 1) is vector
-            for reader, index in x.uses()
-        )
-        if on_channels and unshared and attribute(layer, "beta", 1) == 1:
-            inputs = [*layer.inputs[:2], vector]  # a new node, as the bias may be computed later
-            return editor.add(ir.Node("", layer.op_type, inputs, layer.attributes.values()))
-    if axis < 0 or shape is not None:
-        trailing = -axis - 1 if axis < 0 else len(shape or ()) - axis - 1
-        return editor.standard("Add", x, editor.reshaped(vector, [-1] + [1] * trailing))
-    # The rank is unknown until the model runs.
-    rank = editor.standard("Shape", editor.standard("Shape", x))
-    trailing_axes = editor.standard("Sub", rank, editor.constant(np.array([axis + 1])))
-    ones = editor.standard("ConstantOfShape", trailing_axes, value=ir.tensor(np.array([1])))
-    column = editor.standard("Concat", editor.constant(np.array([-1])), ones, axis=0)
-    return editor.standard("Add", x, editor.standard("Reshape", vector, column))

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ortact.operators import Maxout
 from ortact.rewrite import sizes
 from ortact.rewrite.axes import reshape_sources, unreshaped
+from ortact.rewrite.editing import use_count
 from ortact.rewrite.facts import Facts, attribute, is_op
 from ortact.rewrite.sizes import Dim, Shape
 from ortact.rewrite.terms import Match, Refusal, Term
@@ -109,7 +110,7 @@ def _over_axis(facts: Facts, node: ir.Node) -> _Reduction | None:
         and kernel == list(attribute(node, "strides", ()))
         and not any(attribute(node, "pads", ()))
         and set(attribute(node, "dilations", [1])) == {1}
-        and not any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
+        and not any(map(use_count, node.outputs[1:]))
     )
     if not plain or shape[1] != 1 or not isinstance(extent := shape[wide[0] + 2], int):
         return None
@@ -129,7 +130,8 @@ def _competitors(facts: Facts, node: ir.Node) -> list[ir.Value]:
             for form in forms
         )
         return [value for value in stack.inputs if value is not None] if stacked else []
-    parts, pending = [], [node.outputs[0]] if is_op(node, "Max") else []
+    parts: list[ir.Value] = []
+    pending = [node.outputs[0]] if is_op(node, "Max") else []
     for _ in range(2 * _MAX_SLICES):
         if not pending:
             return parts

@@ -12,7 +12,7 @@ from onnx_ir.passes import common as passes
 
 from ortact.operators import DOMAIN
 from ortact.rewrite import folding, shapes
-from ortact.rewrite.editing import remove_unused, subgraphs
+from ortact.rewrite.editing import remove_unused, subgraphs, use_count
 from ortact.rewrite.facts import Facts, attribute, is_op
 from ortact.rewrite.validation import check_node
 
@@ -41,10 +41,11 @@ def normalize(model: ir.Model) -> Facts:
 
 
 def tidy(model: ir.Model) -> None:
-    """Drop the initializers that are no longer read, and make names unique again."""
+    """Drop what is no longer read, and make names unique again."""
+    remove_unused(model.graph.all_nodes())
     for graph in model.graphs():
         for name, value in list(graph.initializers.items()):
-            if not (value.uses() or value.is_graph_input() or value.is_graph_output()):
+            if not (use_count(value) or value.is_graph_input()):
                 del graph.initializers[name]
     passes.NameFixPass()(model)
 
@@ -83,7 +84,7 @@ def _record_constant(facts: Facts, value: ir.Value) -> None:
         value.const_value = ir.convenience.get_const_tensor(value)
     if (tensor := value.const_value) is not None:
         value.type = ir.TensorType(tensor.dtype)
-        facts.forms[value] = tensor.shape.numpy()  # type: ignore[attr-defined]
+        facts.forms[value] = tuple(tensor.shape.numpy())
 
 
 def _drop_type_references(node: ir.Node) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -70,6 +70,15 @@ def _outputs(facts: Facts, node: ir.Node) -> list[Inferred]:
             return [(ir.DataType.FLOAT if fill is None else fill.dtype, tuple(target.flat))]
     if is_op(node, "Conv", "MaxPool", "AveragePool") and (shape := _windowed(facts, node)):
         return [(first.dtype or node.inputs[-1].dtype, shape), (ir.DataType.INT64, shape)]  # type: ignore[union-attr]
+    if is_op(node, "ConvTranspose") and attribute(node, "auto_pad", "").startswith("SAME"):
+        facts.disputed = True  # the runtime and ONNX disagree on the sizes
+        return [
+            (
+                dtype,
+                (*form[:2], *(sizes.new() for _ in form[2:])) if isinstance(form, tuple) else None,
+            )
+            for dtype, form in _by_onnx(facts, node)
+        ]
     return _by_onnx(facts, node)
 
 
@@ -160,16 +169,15 @@ def _windowed(facts: Facts, node: ir.Node) -> Form:
     pads, auto_pad = attribute(node, "pads", [0] * 2 * rank), attribute(node, "auto_pad", "NOTSET")
     if {len(kernel), len(strides), len(dilations), len(pads) / 2} != {rank} or 0 in strides:
         return None
-    if attribute(node, "ceil_mode") and (any(pads) or auto_pad != "NOTSET"):
-        return None
     dims = [shape[0], weights[0] if weights else shape[1]]
     for axis, stride in enumerate(strides):
         reach = (kernel[axis] - 1) * dilations[axis]
         padding = reach if auto_pad.startswith("SAME") else pads[axis] + pads[axis + rank]
-        if attribute(node, "ceil_mode"):
-            if not isinstance(reach, int) or reach + 1 < stride:  # the last window may be dropped
-                return None
-            padding = stride - 1
+        if attribute(node, "ceil_mode") and not weights and not auto_pad.startswith("SAME"):
+            # The runtime drops a window that starts in the padding; ONNX does so from opset 22.
+            rounded_up, within = padding + stride - 1, pads[axis] + reach
+            facts.disputed |= within < rounded_up
+            padding = min(rounded_up, within)
         dims.append((shape[axis + 2] + (padding - reach - 1 + stride)) // stride)
     return tuple(dims)
 
@@ -190,7 +198,7 @@ def _by_onnx(facts: Facts, node: ir.Node) -> list[Inferred]:
             continue
         if not (dtype := _tensor_type(value)) and node.op_type not in ("Shape", "Size"):
             return []
-        dims = (shape := facts.shape(value)) and [
+        dims: Any = (shape := facts.shape(value)) and [
             dim if isinstance(dim, int) else names.setdefault(dim, str(len(names))) for dim in shape
         ]
         types[name] = onnx.helper.make_tensor_type_proto(dtype or ir.DataType.FLOAT, dims)

@@ -98,11 +98,9 @@ class Term:
         value = self.identity[0]
         for _ in range(MAX_STEPS):
             node = value.producer()
-            if node is None or not is_op(node, "Expand", "Cast", "Transpose", *RESHAPES):
+            if node is None or not is_op(node, "Expand", "Transpose", *RESHAPES):
                 break
-            if node.op_type == "Cast" and value.dtype != node.inputs[0].dtype:  # type: ignore[union-attr]
-                break
-            value = node.inputs[0]  # type: ignore[assignment]
+            value = node.inputs[0] or value
         if node is not None and is_op(node, "ConstantOfShape"):
             fill = attribute(node, "value")
             return 0.0 if fill is None else float(fill.numpy().item())
@@ -123,7 +121,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Match:
-    """The root equals `formula` of `x`. An `axis` among the attributes counts in the root's layout."""
+    """The root equals `formula` of `x`. An `axis` attribute counts in the root's layout."""
 
     formula: type[Formula]
     x: Term

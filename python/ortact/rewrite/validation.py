@@ -16,7 +16,7 @@ class _Signature(NamedTuple):
     outputs: range
     required_inputs: list[int]
     required_attributes: frozenset[str]
-    attribute_types: dict[str, int]
+    attribute_types: dict[str, str]
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def _problem(node: ir.Node, signature: _Signature) -> str | None:
     if missing := signature.required_attributes.difference(node.attributes):
         return f"it lacks the attribute {min(missing)!r}"
     for name, attribute in node.attributes.items():
-        if signature.attribute_types.get(name, attribute.type) != attribute.type:
+        if signature.attribute_types.get(name) not in (None, attribute.type.name):
             return f"its attribute {name!r} has the wrong type"
     return None
 
@@ -54,5 +54,5 @@ def _signature(op_type: str, opset: int) -> _Signature | None:
         range(schema.min_output, schema.max_output + 1),
         [index for index, formal in enumerate(schema.inputs) if formal.option == single],
         frozenset(name for name, formal in schema.attributes.items() if formal.required),
-        {name: formal.type.value for name, formal in schema.attributes.items()},
+        {name: formal.type.name for name, formal in schema.attributes.items()},
     )

@@ -21,7 +21,7 @@ from ortact.runtime import blocked
 from ortact.runtime.planning import Plan, plan
 from ortact.runtime.providers import Choice, Provider, choose, one_line
 
-RUNTIME_ERRORS = (
+RUNTIME_ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
     *(item for item in vars(native).values() if type(item) is type and issubclass(item, Exception)),
 )
@@ -76,7 +76,7 @@ class Session(onnxruntime.InferenceSession):
         if provider_options:
             providers = list(zip(providers, provider_options, strict=True))
         model, options = self._original
-        vars(self).update(vars(Session(model, providers, options)))
+        self.__dict__.update(vars(Session(model, providers, options)))
 
 
 @contextlib.contextmanager
@@ -98,7 +98,7 @@ def require_started(started: onnxruntime.InferenceSession, providers: Choice) ->
 def _staged(
     planned: Plan, original: files.ModelSource, options: onnxruntime.SessionOptions, folder: Path
 ) -> Path:
-    """Write the model for the runtime, which would hold on to bytes as long as the session lives."""
+    """Write the model to a file: given bytes, the runtime would keep them with the session."""
     path, laid_out = folder / "model.onnx", folder / "blocked.onnx"
     files.save(original if planned.model is None else planned.model, path)
     if (

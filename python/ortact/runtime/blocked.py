@@ -7,6 +7,7 @@ first, and then the nodes that work on blocked tensors as they are move inside t
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import onnx_ir as ir
 
@@ -83,6 +84,6 @@ def _move(
         value.replace_all_uses_with(plain, replace_graph_outputs=True)
         channels = (shapes[value.name] or ())[1]
         value.name, value.shape, value.dtype = f"{value.name}/blocked", None, ir.DataType.FLOAT
-        attributes = {"channels": channels}
+        attributes: Any = {"channels": channels}
         reorder = ir.node("ReorderOutput", [value], attributes, domain=NCHWC, outputs=[plain])
         node.graph.insert_after(node, reorder)

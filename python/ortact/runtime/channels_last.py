@@ -10,18 +10,25 @@ import onnx_ir as ir
 
 from ortact import nodes
 from ortact.operators import DOMAIN, OPERATORS
-from ortact.rewrite.editing import Editor
+from ortact.rewrite.editing import Editor, use_count
 from ortact.rewrite.facts import Facts, is_op
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-_CONVERTED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "BatchNormalization")
+_CONVERTED = (
+    *("Conv", "ConvTranspose", "BatchNormalization"),
+    *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
+)
 _CONVERTED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
 def pays(facts: Facts, graph: ir.Graph) -> bool:
-    """Whether the graph's convolutions are all of the kind that runs faster channels-last."""
-    results = [n.outputs[0] for n in graph.all_nodes() if is_op(n, "Conv", "ConvTranspose")]
-    return bool(results) and all(_is_image(facts, value) for value in results)
+    """Whether the graph has convolutions, and all that would be converted works on images."""
+    converted = [node for node in graph.all_nodes() if is_op(node, *_CONVERTED)]
+    return any(is_op(node, "Conv") for node in converted) and all(
+        # The runtime does not convert MaxPool's indices.
+        _is_image(facts, node.outputs[0]) and not any(map(use_count, node.outputs[1:]))
+        for node in converted
+    )
 
 
 def wrap(facts: Facts, graph: ir.Graph) -> None:

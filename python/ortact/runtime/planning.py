@@ -19,7 +19,7 @@ from ortact.runtime.providers import CPU, CUDA, Choice, cuda_status, device_of
 
 
 class Plan(NamedTuple):
-    """`model` is None if the original will do. With `shapes`, the blocked layout is worth keeping."""
+    """`model` is None if the original will do. `shapes` ask for the blocked layout."""
 
     model: ir.Model | None
     providers: Choice
