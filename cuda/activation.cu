@@ -1,0 +1,123 @@
+// The elementwise kernel: every activation, gradient and fused form.
+#include "activation_table.h"
+#include "cuda/launch.cuh"
+#include "cuda/pack.cuh"
+#include "math/bias.h"
+
+namespace ortact::cuda {
+namespace {
+
+// Enough loads in flight to hide the memory's latency.
+template <class T>
+constexpr int kPacksPerThread = sizeof(T) == 8 ? 1 : 2;
+
+template <class T>
+struct Operands {
+  const T *x, *other;  // dY or the residual
+  T* y;
+  ChannelBias<T> bias;
+  bool residual_first;
+  // Elements [head, tail) are y's whole, aligned packs.
+  int64_t head, tail, size;
+  bool inputs_aligned;
+};
+
+template <class T, int kLanes, int kOrder, bool kFused>
+struct Elements {
+  using P = Pack<T, kLanes>;
+  P x, other;
+  int64_t index;
+
+  template <class Load>
+  ORTACT_MATH void read(const Operands<T>& operands, int64_t i, Load load) {
+    x = load(operands.x + i);
+    if (kOrder > 0 || (kFused && operands.other)) other = load(operands.other + i);
+    index = i;
+  }
+
+  template <class Formula>
+  ORTACT_MATH P compute(const Operands<T>& operands, const Formula& formula) const {
+    Value<T> v[kLanes];
+    const auto update = [&](auto step) {
+      ORTACT_UNROLL
+      for (int k = 0; k < kLanes; ++k) v[k] = step(k);
+    };
+    const auto add = [&](const P& addend) { update([&](int k) { return v[k] + addend[k]; }); };
+    update([&](int k) { return x[k]; });
+    if (kFused && operands.bias) add(operands.bias.template run<P>(index));
+    if constexpr (kOrder == 0) {
+      if (kFused && operands.other && operands.residual_first) add(other);
+      update([&](int k) { return formula.value(v[k]); });
+      if (kFused && operands.other && !operands.residual_first) add(other);
+    } else {
+      update([&](int k) { return formula.template slope<kOrder>(v[k]) * other[k]; });
+    }
+    return P::round([&](int k) { return v[k]; });
+  }
+};
+
+template <class T, int kOrder, bool kFused, class Formula>
+__global__ void __launch_bounds__(kThreads)
+    activation(const Operands<T> operands, const Formula formula) {
+  constexpr int kLanes = kPackLanes<T>, kPacks = kPacksPerThread<T>, kStep = kThreads * kLanes;
+  const int64_t first =
+      operands.head + int64_t(blockIdx.x) * (kPacks * kStep) + threadIdx.x * kLanes;
+
+  // A thread past the end repeats its first pack's loads, which keeps them free of branches.
+  if (first < operands.tail) {
+    Elements<T, kLanes, kOrder, kFused> packs[kPacks];
+    const auto read = [&](auto load) {
+      ORTACT_UNROLL
+      for (int p = 0; p < kPacks; ++p) {
+        packs[p].read(operands, first + p * kStep < operands.tail ? first + p * kStep : first,
+                      load);
+      }
+    };
+    if (operands.inputs_aligned) {
+      read([](const T* from) { return Pack<T>::load_aligned(from); });
+    } else {
+      read([](const T* from) { return Pack<T>::generate([&] { return *from++; }); });
+    }
+    ORTACT_UNROLL
+    for (int p = 0; p < kPacks; ++p) {
+      const Pack<T> result = packs[p].compute(operands, formula);
+      if (first + p * kStep < operands.tail) result.store_aligned(operands.y + first + p * kStep);
+    }
+  }
+
+  if (blockIdx.x == 0) {
+    const int64_t i =
+        threadIdx.x + (threadIdx.x < operands.head ? 0 : operands.tail - operands.head);
+    if (i >= operands.size) return;
+    Elements<T, 1, kOrder, kFused> edge;
+    edge.read(operands, i, [](const T* from) { return Pack<T, 1>::load_aligned(from); });
+    edge.compute(operands, formula).store_aligned(operands.y + i);
+  }
+}
+
+}  // namespace
+
+void run(const ActivationJob& job, const Stream& stream) {
+  with_element_type(job.type, [&](auto element) {
+    using T = decltype(element);
+    constexpr int kLanes = kPackLanes<T>;
+    const T* x = static_cast<const T*>(job.x);
+    const T* other = static_cast<const T*>(job.dy ? job.dy : job.residual);
+    T* y = static_cast<T*>(job.y);
+    const int64_t size = job.shape.size();
+    const int64_t head = std::min<int64_t>(size, (kLanes - misalignment(y)) % kLanes);
+    const int64_t packs = (size - head) / kLanes;
+    const bool aligned =
+        misalignment(x) == misalignment(y) && (!other || misalignment(other) == misalignment(y));
+    const Operands<T> operands{
+        x,    other,  y, ChannelBias<T>(job), job.residual_first, head, head + packs * kLanes,
+        size, aligned};
+    const Grid grid{std::max<int64_t>(1, ceil_div(packs, kThreads * kPacksPerThread<T>))};
+    with_activation<Arithmetic<T>>(job, [&](auto formula, auto order, auto fused) {
+      launch(activation<T, decltype(order)::value, decltype(fused)::value, decltype(formula)>, grid,
+             stream, operands, formula);
+    });
+  });
+}
+
+}  // namespace ortact::cuda

@@ -1,0 +1,32 @@
+// What every LRN kernel is given, and its way out when the fast formulas do not hold.
+#pragma once
+
+#include "cuda/real.cuh"
+#include "math/lrn_in_double.h"
+
+namespace ortact::cuda {
+
+template <class T>
+struct LrnOperands {
+  explicit LrnOperands(const LrnJob& job) : job(job), formula(job.window) {}
+
+  ORTACT_MATH const T* x() const { return static_cast<const T*>(job.x); }
+  ORTACT_MATH const T* dy() const { return static_cast<const T*>(job.dy); }
+  ORTACT_MATH const T* bias() const { return static_cast<const T*>(job.bias); }
+  ORTACT_MATH T* y() const { return static_cast<T*>(job.y); }
+
+  LrnJob job;
+  math::LrnFormula<Arithmetic<T>> formula;
+};
+
+// Computes `count` consecutive channels from element `index` on, and stores them `step` apart.
+template <class T>
+__device__ __noinline__ void redo_in_double(const LrnJob& job, int64_t index, int count, T* to,
+                                            int step) {
+  for (int k = 0; k < count; ++k) {
+    const auto to_double = [](T element) { return double(widen(element).v); };
+    to[k * step] = T(Arithmetic<T>(lrn_in_double<T>(job, index + k * job.shape.inner, to_double)));
+  }
+}
+
+}  // namespace ortact::cuda

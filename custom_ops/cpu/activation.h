@@ -1,0 +1,47 @@
+// The elementwise loop: every activation, gradient and fused form.
+#pragma once
+
+#include "activation_table.h"
+#include "cpu/tasks.h"
+#include "cpu/vec.h"
+#include "math/bias.h"
+
+namespace ortact::cpu::ORTACT_ISA {
+
+// Arguments come by value, so that the compiler need not reload them after each store.
+template <class T, int kOrder, bool kFused, class Formula>
+HWY_NOINLINE void activation_range(const Formula formula, const ActivationJob job,
+                                   const ChannelBias<T> bias, int64_t begin, int64_t end) {
+  // Terms cancel in gradients, which therefore need full precision for half types too.
+  using V = Vec < Arithmetic<T>, kIsAvx512&& kOrder<2 ? 4 : 2, sizeof(T) == 2 && kOrder == 0>;
+  for (int64_t i = begin; i < end; i += V::kLanes) {
+    const auto load = [&](const void* tensor) ORTACT_LAMBDA {
+      return V::load(static_cast<const T*>(tensor) + i, end - i);
+    };
+    V v = load(job.x);
+    if (kFused && bias) v = v + bias.template run<V>(i);
+    if constexpr (kOrder == 0) {
+      if (kFused && job.residual && job.residual_first) v = v + load(job.residual);
+      v = formula.value(v);
+      if (kFused && job.residual && !job.residual_first) v = v + load(job.residual);
+    } else {
+      v = formula.template slope<kOrder>(v);
+      v = v * load(job.dy);
+    }
+    v.store(static_cast<T*>(job.y) + i, end - i);
+  }
+}
+
+inline void activation(const ActivationJob& job, const Workers& workers) {
+  with_element_type(job.type, [&](auto element) {
+    using T = decltype(element);
+    const ChannelBias<T> bias(job);
+    with_activation<Arithmetic<T>>(job, [&](auto formula, auto order, auto fused) {
+      for_ranges(workers, job.shape.size(), 1, 64, [&](int64_t begin, int64_t end) {
+        activation_range<T, order, fused>(formula, job, bias, begin, end);
+      });
+    });
+  });
+}
+
+}  // namespace ortact::cpu::ORTACT_ISA

@@ -1,0 +1,258 @@
+// The value type of the CPU: see math/value.h. ORTACT_ISA names the instruction set that this
+// translation unit is compiled for, and keeps its symbols apart from those of the others.
+#pragma once
+
+#include <hwy/highway.h>
+
+#include <type_traits>
+#include <utility>
+
+#include "math/job.h"
+
+#define ORTACT_LAMBDA __attribute__((always_inline))
+
+namespace ortact::cpu::ORTACT_ISA {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr bool kIsAvx512 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+
+// The type that stored elements are widened to.
+template <class T>
+using Arithmetic = std::conditional_t<sizeof(T) == 8, double, float>;
+
+// Calls body(T{}) with the C++ type of the elements.
+template <class Body>
+void with_element_type(ElementType type, Body body) {
+  switch (type) {
+    case ElementType::kFloat32:
+      return body(float{});
+    case ElementType::kFloat64:
+      return body(double{});
+    case ElementType::kFloat16:
+      return body(hwy::float16_t{});
+    case ElementType::kBfloat16:
+      return body(hwy::bfloat16_t{});
+  }
+}
+
+// kParts registers that move in step: a polynomial is one long chain of dependent instructions,
+// and only several chains side by side keep the processor busy.
+template <class S, int kParts = 1, bool kShortResult = false>
+class Vec {
+  using Tag = hn::ScalableTag<S>;
+  using Bits = hn::RebindToSigned<Tag>;
+  using Part = hn::Vec<Tag>;
+  static constexpr int kPartLanes = HWY_MAX_LANES_D(Tag);
+  static constexpr int kMantissaBits = std::numeric_limits<S>::digits - 1;
+  static constexpr bool kHasEstimates = kIsAvx512 && sizeof(S) == 4;
+
+  template <class Result, class Make, size_t... kIndex>
+  static ORTACT_INLINE Result build(Make make, std::index_sequence<kIndex...>) {
+    Result result;
+    ((result.parts[kIndex] = make(kIndex)), ...);
+    return result;
+  }
+
+  template <class Result = Vec, class Make>
+  static ORTACT_INLINE Result build(Make make) {
+    return build<Result>(make, std::make_index_sequence<kParts>{});
+  }
+
+ public:
+  using Scalar = S;
+  static constexpr int kLanes = kParts * kPartLanes;
+  static constexpr bool kShort = kShortResult;
+  static constexpr bool kNativeExp = false;
+  static constexpr bool kHasFma = HWY_NATIVE_FMA;
+  static constexpr int kEstimateBits = kHasEstimates ? 14 : kMantissaBits + 1;
+
+  Part parts[kParts];
+
+  Vec() = default;
+
+  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
+  ORTACT_INLINE Vec(Number number)
+      : Vec(build([&](int) ORTACT_LAMBDA { return hn::Set(Tag(), S(number)); })) {}
+
+// Defines a function of the parts, for which `i` counts.
+#define ORTACT_PARTWISE(Result, signature, ...)                             \
+  friend ORTACT_INLINE Result signature {                                   \
+    return build<Result>([&](int i) ORTACT_LAMBDA { return __VA_ARGS__; }); \
+  }
+
+  struct Mask {
+    hn::Mask<Tag> parts[kParts];
+
+    ORTACT_INLINE Mask operator|(const Mask& other) const {
+      return build<Mask>([&](int i) ORTACT_LAMBDA { return hn::Or(parts[i], other.parts[i]); });
+    }
+  };
+
+  ORTACT_PARTWISE(Vec, operator+(Vec a, Vec b), hn::Add(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Vec, operator-(Vec a, Vec b), hn::Sub(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Vec, operator*(Vec a, Vec b), hn::Mul(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Vec, operator/(Vec a, Vec b), hn::Div(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Mask, operator<(Vec a, Vec b), hn::Lt(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Mask, operator>(Vec a, Vec b), hn::Gt(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Mask, operator<=(Vec a, Vec b), hn::Le(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Mask, operator>=(Vec a, Vec b), hn::Ge(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Mask, operator==(Vec a, Vec b), hn::Eq(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Mask, is_nan(Vec a), hn::IsNaN(a.parts[i]))
+  ORTACT_PARTWISE(Vec, select(Mask m, Vec a, Vec b),
+                  hn::IfThenElse(m.parts[i], a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Vec, mul_add(Vec a, Vec b, Vec c), hn::MulAdd(a.parts[i], b.parts[i], c.parts[i]))
+  ORTACT_PARTWISE(Vec, neg_mul_add(Vec a, Vec b, Vec c),
+                  hn::NegMulAdd(a.parts[i], b.parts[i], c.parts[i]))
+  ORTACT_PARTWISE(Vec, abs(Vec a), hn::Abs(a.parts[i]))
+  ORTACT_PARTWISE(Vec, with_sign_of(Vec a, Vec b), hn::CopySign(a.parts[i], b.parts[i]))
+  ORTACT_PARTWISE(Vec, low_bits_to_exponent(Vec a),
+                  hn::BitCast(Tag(), hn::ShiftLeft<kMantissaBits>(hn::BitCast(Bits(), a.parts[i]))))
+  ORTACT_PARTWISE(Vec, reciprocal_estimate(Vec a),
+                  kHasEstimates ? hn::ApproximateReciprocal(a.parts[i])
+                                : hn::Div(hn::Set(Tag(), 1), a.parts[i]))
+
+#if HWY_ARCH_X86
+  // These instructions return their second operand if either is NaN.
+  ORTACT_PARTWISE(Vec, at_least(Vec v, Vec limit), hn::Max(limit.parts[i], v.parts[i]))
+  ORTACT_PARTWISE(Vec, at_most(Vec v, Vec limit), hn::Min(limit.parts[i], v.parts[i]))
+  // Twelve bits, which the one caller refines.
+  ORTACT_PARTWISE(Vec, rsqrt_estimate(Vec a),
+                  sizeof(S) == 4 ? hn::ApproximateReciprocalSqrt(a.parts[i])
+                                 : hn::Div(hn::Set(Tag(), 1), hn::Sqrt(a.parts[i])))
+#else
+  friend ORTACT_INLINE Vec at_least(Vec v, Vec limit) { return select(v < limit, limit, v); }
+  friend ORTACT_INLINE Vec at_most(Vec v, Vec limit) { return select(v > limit, limit, v); }
+  ORTACT_PARTWISE(Vec, rsqrt_estimate(Vec a), hn::Div(hn::Set(Tag(), 1), hn::Sqrt(a.parts[i])))
+#endif
+#undef ORTACT_PARTWISE
+
+  friend ORTACT_INLINE Vec max_number(Vec bound, Vec v) { return at_least(bound, v); }
+  friend ORTACT_INLINE Vec min_number(Vec bound, Vec v) { return at_most(bound, v); }
+  friend ORTACT_INLINE Vec larger(Vec a, Vec b) { return select(is_nan(b), b, at_least(a, b)); }
+
+  friend ORTACT_INLINE void split_octave(Vec v, Vec& mantissa, Vec& exponent) {
+    const auto root_half = hn::BitCast(Bits(), hn::Set(Tag(), S(0.7071067811865476)));
+    for (int i = 0; i < kParts; ++i) {
+      const auto bits = hn::BitCast(Bits(), v.parts[i]);
+      const auto octaves = hn::ShiftRight<kMantissaBits>(hn::Sub(bits, root_half));
+      exponent.parts[i] = hn::ConvertTo(Tag(), octaves);
+      mantissa.parts[i] = hn::BitCast(Tag(), hn::Sub(bits, hn::ShiftLeft<kMantissaBits>(octaves)));
+    }
+  }
+
+  // This vector, with NaN in the lanes from `count` on.
+  ORTACT_INLINE Vec first(int64_t count) const {
+    if (HWY_LIKELY(count >= kLanes)) return *this;
+    const Vec lane = build([](int i) ORTACT_LAMBDA { return hn::Iota(Tag(), S(i * kPartLanes)); });
+    return select(lane < count, *this, Vec(NAN));
+  }
+
+  ORTACT_INLINE S lowest() const {
+    Part all = parts[0];
+    for (int i = 1; i < kParts; ++i) all = hn::Min(all, parts[i]);
+    return hn::ReduceMin(Tag(), all);
+  }
+
+  ORTACT_INLINE S highest() const {
+    Part all = parts[0];
+    for (int i = 1; i < kParts; ++i) all = hn::Max(all, parts[i]);
+    return hn::ReduceMax(Tag(), all);
+  }
+
+  // Splits the sequence (first, second) into its even and its odd elements.
+  static ORTACT_INLINE void deinterleave(Vec& first, Vec& second) {
+    static_assert(kParts == 1);
+    const Part even = hn::ConcatEven(Tag(), second.parts[0], first.parts[0]);
+    second.parts[0] = hn::ConcatOdd(Tag(), second.parts[0], first.parts[0]);
+    first.parts[0] = even;
+  }
+
+  static ORTACT_INLINE void interleave(Vec& even, Vec& odd) {
+    static_assert(kParts == 1);
+    const Part first = hn::InterleaveWholeLower(Tag(), even.parts[0], odd.parts[0]);
+    odd.parts[0] = hn::InterleaveWholeUpper(Tag(), even.parts[0], odd.parts[0]);
+    even.parts[0] = first;
+  }
+
+  template <class T>
+  static ORTACT_INLINE Vec load(const T* from) {
+    const hn::Rebind<T, Tag> stored;
+    return build([&](int i)
+                     ORTACT_LAMBDA { return widen(hn::LoadU(stored, from + i * kPartLanes)); });
+  }
+
+  // Touches only the first `count` elements, if any. The other lanes are zero.
+  template <class T>
+  static ORTACT_INLINE Vec load(const T* from, int64_t count) {
+    if (HWY_LIKELY(count >= kLanes)) return load(from);
+    return build([&](int i) ORTACT_LAMBDA {
+      return load_part(from + i * kPartLanes, count - i * kPartLanes);
+    });
+  }
+
+  template <class T>
+  static ORTACT_INLINE Vec broadcast(T element) {
+    return Vec(hwy::ConvertScalarTo<S>(element));
+  }
+
+  template <class Next>
+  static ORTACT_INLINE Vec generate(Next next) {
+    decltype(next()) elements[kLanes];
+    for (auto& element : elements) element = next();
+    return load(elements);
+  }
+
+  template <class T>
+  ORTACT_INLINE void store(T* to) const {
+    const hn::Rebind<T, Tag> stored;
+    ORTACT_UNROLL
+    for (int i = 0; i < kParts; ++i) hn::StoreU(narrow<T>(parts[i]), stored, to + i * kPartLanes);
+  }
+
+  template <class T>
+  ORTACT_INLINE void store(T* to, int64_t count) const {
+    if (HWY_LIKELY(count >= kLanes)) return store(to);
+    ORTACT_UNROLL
+    for (int i = 0; i < kParts; ++i)
+      store_part(parts[i], to + i * kPartLanes, count - i * kPartLanes);
+  }
+
+ private:
+  template <class Stored>
+  static ORTACT_INLINE Part widen(Stored stored) {
+    if constexpr (std::is_same_v<Stored, Part>) {
+      return stored;
+    } else {
+      return hn::PromoteTo(Tag(), stored);
+    }
+  }
+
+  template <class T>
+  static ORTACT_INLINE auto narrow(Part part) {
+    if constexpr (std::is_same_v<T, S>) {
+      return part;
+    } else {
+      return hn::DemoteTo(hn::Rebind<T, Tag>(), part);
+    }
+  }
+
+  // Partial moves go by the elements' bits, since Highway lacks some of them for half types.
+  template <class T>
+  using RawTag = hn::Rebind<hwy::MakeUnsigned<T>, Tag>;
+
+  template <class T>
+  static ORTACT_INLINE Part load_part(const T* from, int64_t count) {
+    const auto* raw = reinterpret_cast<const hwy::MakeUnsigned<T>*>(from);
+    const auto bits = hn::LoadN(RawTag<T>(), raw, size_t(count > 0 ? count : 0));
+    return widen(hn::BitCast(hn::Rebind<T, Tag>(), bits));
+  }
+
+  template <class T>
+  static ORTACT_INLINE void store_part(Part part, T* to, int64_t count) {
+    hn::StoreN(hn::BitCast(RawTag<T>(), narrow<T>(part)), RawTag<T>(),
+               reinterpret_cast<hwy::MakeUnsigned<T>*>(to), size_t(count > 0 ? count : 0));
+  }
+};
+
+}  // namespace ortact::cpu::ORTACT_ISA

@@ -1,0 +1,129 @@
+// LRN's formulas: the window's sum, the factor m^−beta, and the gradient's terms.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "math/log.h"
+
+namespace ortact::math {
+
+struct LrnWindow {
+  int64_t before, after;  // clipped to the channels
+  double bias, alpha_over_size, beta;
+};
+
+// The fast formulas hold while no intermediate value can leave the normal range. Kernels watch
+// their sums of squares with SumRange, and redo what falls outside with lrn_in_double.
+template <class S>
+class LrnFormula {
+ public:
+  explicit LrnFormula(const LrnWindow& window)
+      : bias_(S(window.bias)),
+        scale_(S(window.alpha_over_size)),
+        exponent_head_(S(std::round(-window.beta * 256) / 256)),
+        exponent_rest_(S(-window.beta) - exponent_head_),
+        coupling_(S(2 * window.beta * window.alpha_over_size)),
+        three_quarters_(window.beta == 0.75) {
+    const double octaves = (sizeof(S) == 8 ? 900 : 100) / (std::abs(window.beta) + 1);
+    const double low = std::exp2(-octaves), high = std::exp2(octaves);
+    double first = 0, last = window.bias >= low && window.bias <= high ? INFINITY : -1;
+    if (window.alpha_over_size != 0) {
+      first = ((window.alpha_over_size > 0 ? low : high) - window.bias) / window.alpha_over_size;
+      last = ((window.alpha_over_size > 0 ? high : low) - window.bias) / window.alpha_over_size;
+    }
+    const double largest = std::numeric_limits<S>::max();
+    lowest_sum_ = S(std::fmin(std::fmax(first, 0), largest));
+    highest_sum_ = S(std::fmin(std::fmax(last, -1), largest));
+  }
+
+  // Calls body(std::bool_constant), whose value is the kThreeQuarters to pass to the methods below.
+  template <class Body>
+  ORTACT_MATH void with_exponent(Body body) const {
+    three_quarters_ ? body(std::true_type{}) : body(std::false_type{});
+  }
+
+  // m^−beta. With kMayCancel it is as accurate for half types as for float32.
+  template <bool kThreeQuarters, bool kMayCancel = false, class V>
+  ORTACT_MATH V factor(V sum) const {
+    const V m = denominator(sum);
+    if constexpr (!kThreeQuarters && V::kNativeExp && !kMayCancel) {
+      return native_exp2(native_log2(m) * (exponent_head_ + exponent_rest_));
+    } else if constexpr (!kThreeQuarters) {
+      return power(m, V(exponent_head_), V(exponent_rest_));
+    } else {
+      const V half_power = rsqrt_estimate(m);
+      const V root = rsqrt_estimate(half_power);
+      if constexpr (V::kNativeExp) return half_power * (half_power * root);
+      const V quarter_power = half_power * root;
+      const V square = quarter_power * quarter_power;
+      const V estimate = square * quarter_power;
+      // The estimate is off by the factor (1 − error)^¾.
+      const V error = neg_mul_add(m * square, square, V(1));
+      return mul_add(estimate * error, mul_add(error, V(21. / 32), V(0.75)), estimate);
+    }
+  }
+
+  // dx[c] = direct[c] − x[c] · Σ coupled[j], over the mirrored window.
+  template <bool kThreeQuarters, class V>
+  ORTACT_MATH void gradient_terms(V sum, V x, V dy, V& direct, V& coupled) const {
+    direct = dy * factor<kThreeQuarters, true>(sum);
+    coupled = direct * (x * reciprocal(denominator(sum)));
+  }
+
+  template <class V>
+  ORTACT_MATH V gradient(V direct, V x, V coupled_sum) const {
+    return neg_mul_add(x * coupling_, coupled_sum, direct);
+  }
+
+  ORTACT_INLINE bool covers(S lowest, S highest) const {
+    return lowest >= lowest_sum_ && highest <= highest_sum_;
+  }
+
+ private:
+  template <class V>
+  ORTACT_MATH V denominator(V sum) const {
+    return mul_add(sum, V(scale_), V(bias_));
+  }
+
+  S bias_, scale_, exponent_head_, exponent_rest_, coupling_, lowest_sum_, highest_sum_;
+  bool three_quarters_;
+};
+
+template <class V>
+struct SumRange {
+  V lowest = INFINITY, highest = 0;
+
+  ORTACT_MATH void watch(V sum) {
+    lowest = min_number(lowest, sum);
+    highest = max_number(highest, sum);
+  }
+};
+
+// sums[i] = the total of terms i … i + size − 1, where add(j, total) returns total + term j.
+// Neighbouring windows share their common terms; nothing is ever subtracted, which would cancel.
+template <int kCount, class V, class Add>
+ORTACT_MATH void window_sums(int size, Add add, V* sums, int first = 0) {
+  if constexpr (kCount > 2) {
+    if (size < kCount - 1) {
+      constexpr int half = kCount / 2;
+      window_sums<half>(size, add, sums, first);
+      window_sums<kCount - half>(size, add, sums + half, first + half);
+      return;
+    }
+  }
+  V left = -0.0;  // adding to −0 changes nothing, so the compiler drops the first addition
+  for (int j = kCount - 1; j < size; ++j) left = add(first + j, left);
+  sums[kCount - 1] = left;
+  ORTACT_UNROLL
+  for (int i = kCount - 2; i >= 0; --i) sums[i] = left = add(first + i, left);
+  V right = -0.0;
+  ORTACT_UNROLL
+  for (int i = 1; i < kCount; ++i) {
+    right = add(first + size - 1 + i, right);
+    sums[i] = sums[i] + right;
+  }
+}
+
+}  // namespace ortact::math

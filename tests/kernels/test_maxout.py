@@ -1,0 +1,62 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.kernels import support
+from tests.kernels.support import along, arithmetic, assert_same, normal
+
+
+def pytorch_maxout(x, groups, axis, strided):
+    """torch.max propagates NaN, and gives the gradient to the first maximum or NaN."""
+    axis %= x.ndim
+    split = (groups, -1) if strided else (-1, groups)
+    return x.unflatten(axis, split).max(axis + (not strided)).values
+
+
+def check(kernels, x, bias=None, offsets=(0, 0, 0, 0), **attributes):
+    wide = arithmetic(x)
+    inputs, prefix = [x], ""
+    if bias is not None:
+        wide = wide + along(bias, attributes["axis"], x.ndim)
+        inputs, prefix = [x, bias], "Bias"
+    wide = wide.clone().requires_grad_()
+    y = pytorch_maxout(wide, **attributes)
+    dy = normal(y.shape, x.dtype, 7)
+    (dx,) = torch.autograd.grad(y, wide, arithmetic(dy))
+    got = kernels(f"{prefix}Maxout", *inputs, offsets=offsets, **attributes)
+    assert_same(got, y.detach().to(x.dtype))
+    got = kernels(f"{prefix}MaxoutGrad", *inputs, dy, offsets=offsets, **attributes)
+    assert_same(got, dx.to(x.dtype))
+
+
+@settings(max_examples=250)
+@given(st.data(), support.dtypes, support.offsets, support.seeds, st.booleans(), st.booleans())
+def test_random_cases_match_pytorch(kernels, data, dtype, offsets, seed, strided, with_bias):
+    groups = data.draw(st.sampled_from([1, 2, 2, 2, 3, 4, 5, 8, 16, 300]))
+    channels = groups * data.draw(st.sampled_from([1, 2, 3, 8, 17, 48]))
+    shape, axis = data.draw(support.layouts(channels))
+    # Few distinct values make ties common; the extremes become infinities and NaN.
+    x = normal(shape, dtype, seed, 2).round()
+    x = torch.where(x.abs() == 4, x * math.inf, torch.where(x.abs() == 5, math.nan, x))
+    bias = normal([channels], dtype, seed) if with_bias else None
+    check(kernels, x, bias, offsets, groups=groups, axis=axis, strided=int(strided))
+
+
+@pytest.mark.parametrize("strided", [0, 1])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 12, 55, 55), 1), ((2, 6, 101, 101), 1), ((3, 27, 27, 96), 3)], ids=str
+)
+def test_several_tiles_and_tasks(kernels, dtype, shape, axis, strided):
+    for groups in (2, 3):
+        check(kernels, normal(shape, dtype), groups=groups, axis=axis, strided=strided)
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 3), (2, 0, 3), (2, 4, 0)], ids=str)
+def test_empty(kernels, shape):
+    x = torch.empty(shape)
+    y = kernels("Maxout", x, groups=2)
+    assert y.shape == (shape[0], shape[1] // 2, shape[2])
+    assert kernels("MaxoutGrad", x, y, groups=2).shape == shape
