@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
-import torch  # it loads CUDA and cuDNN for stock sessions too
+import torch
 
 import ortact
 from benchmarks import zoo
@@ -31,7 +31,7 @@ from models import networks, pytorch
 from ortact.operators import DOMAIN
 from ortact.rewrite import recognize
 from ortact.runtime import comparison
-from ortact.runtime.providers import CPU, CUDA
+from ortact.runtime.providers import CPU, CUDA, choose
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Case:
         return model
 
 
+_WITH_FLOOR = ("cspdarknet53", "alexnet", "googlenet", "zfnet")
 _BOTH = ("float16", "float32")
 CASES = {
     CPU: [
@@ -81,6 +82,7 @@ CASES = {
 
 # A run, and its outputs unless they are not meant to match.
 Contender = tuple[Callable[[], object], list[Any] | None]
+Results = dict[str, dict[str, float | None]]
 
 
 class Contest:
@@ -99,13 +101,7 @@ class Contest:
         yield "ortact", self._ours
         if self.args.layouts and self.args.provider == CUDA:
             yield "ortact NCHW", partial(self._ours, prefer_nhwc=0)
-            yield "ortact NHWC", partial(self._ours, prefer_nhwc=1)
-        if self.args.floor and self.case.network in (
-            "cspdarknet53",
-            "alexnet",
-            "googlenet",
-            "zfnet",
-        ):
+        if self.args.floor and self.case.network in _WITH_FLOOR:
             yield "floor", self._floor
         if self.args.peers and self.args.provider == CPU:
             yield "OpenVINO", self._openvino
@@ -163,7 +159,8 @@ class Contest:
         return run, [run().cpu().numpy()]
 
 
-def measure(case: Case, args: argparse.Namespace) -> dict[str, dict[str, float | None]]:
+def measure(case: Case, args: argparse.Namespace) -> tuple[Results, Callable[[], object]]:
+    """Each contender's time and difference from stock, and a run of ours."""
     runs, outputs = {}, {}
     with tempfile.TemporaryDirectory() as folder:
         for name, start in Contest(case, args, Path(folder)).contenders():
@@ -178,7 +175,7 @@ def measure(case: Case, args: argparse.Namespace) -> dict[str, dict[str, float |
     results = {
         name: {
             "ms": 1e3 * seconds[name],
-            "difference": got and comparison.difference(got, want).relative,
+            "difference": None if got is None else comparison.difference(got, want).relative,
         }
         for name, got in outputs.items()
     }
@@ -188,9 +185,7 @@ def measure(case: Case, args: argparse.Namespace) -> dict[str, dict[str, float |
     print(
         f"{case}: {best / seconds['ortact']:.2f}x; ms: {times}; difference {worst:.1e}", flush=True
     )
-    if args.profile:
-        print_kernels(runs["ortact"], args.profile)
-    return results  # type: ignore[return-value]
+    return results, runs["ortact"]
 
 
 def print_kernels(run: Callable[[], object], count: int) -> None:
@@ -211,20 +206,24 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=1.0, help="timing per contender")
     parser.add_argument("--peers", action="store_true", help="add OpenVINO or torch.compile")
     parser.add_argument("--floor", action="store_true", help="add the graph without the operators")
-    parser.add_argument("--layouts", action="store_true", help="add ours in each CUDA layout")
+    parser.add_argument("--layouts", action="store_true", help="add ours in NCHW on CUDA")
     parser.add_argument("--profile", type=int, default=0, metavar="N", help="list N CUDA kernels")
     parser.add_argument("--json", type=Path, help="write the results here after every case")
     args = parser.parse_args()
-    args.provider = {"cpu": CPU, "cuda": CUDA}[args.provider]
+    (args.provider,) = choose({"cpu": CPU, "cuda": CUDA}[args.provider])
     chosen = [c for c in CASES[args.provider] if any(part in str(c) for part in args.cases or [""])]
-    results = {}
+    results, profiled = {}, {}
     for case in chosen:
         try:
-            results[str(case)] = measure(case, args)
+            results[str(case)], run = measure(case, args)
+            profiled |= {case: run} if args.profile else {}
         except Exception:  # go on with the other cases
             print(f"{case}: {traceback.format_exc(limit=-2)}")
         if args.json:
             args.json.write_text(json.dumps(results, indent=1))
+    for case, run in profiled.items():  # last, as the profiler slows every later launch
+        print(case)
+        print_kernels(run, args.profile)
     return int(len(results) < len(chosen) or not chosen)
 
 
