@@ -11,7 +11,8 @@ import torch
 from onnx import helper
 
 import ortact
-from ortact.operators import DOMAIN, OPERATORS, VERSION, Maxout
+from ortact import nodes
+from ortact.operators import DOMAIN, OPERATORS, VERSION, Maxout, MaxPool
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 ONNX_TYPES = {
@@ -22,11 +23,11 @@ ONNX_TYPES = {
 }
 
 
-def model_of(nodes: Sequence[onnx.NodeProto], inputs: Sequence[torch.Tensor]) -> onnx.ModelProto:
+def model_of(steps: Sequence[onnx.NodeProto], inputs: Sequence[torch.Tensor]) -> onnx.ModelProto:
     """A model from inputs i0, i1… of any shape to y, with no function bodies to fall back on."""
     types = [ONNX_TYPES[tensor.dtype] for tensor in inputs]
     graph = helper.make_graph(
-        nodes,
+        steps,
         "nodes",
         [helper.make_tensor_value_info(f"i{i}", type_, None) for i, type_ in enumerate(types)],
         [helper.make_tensor_value_info("y", types[0], None)],
@@ -40,11 +41,23 @@ def our_model(name: str, inputs: Sequence[torch.Tensor], **attributes: Any) -> o
     return model_of([helper.make_node(name, names, ["y"], domain=DOMAIN, **attributes)], inputs)
 
 
-def output_shape(name: str, x: torch.Tensor, **attributes: Any) -> list[int]:
-    shape = list(x.shape)
-    if OPERATORS[name].formula is Maxout and not OPERATORS[name].is_gradient:
+def forward_shape(name: str, x_shape: Sequence[int], **attributes: Any) -> list[int]:
+    """The shape of Y, and so of dY."""
+    operator, shape = OPERATORS[name], list(x_shape)
+    if operator.formula is Maxout:
         shape[attributes.get("axis", 1)] //= attributes["groups"]
+    if operator.formula is MaxPool:
+        a = nodes.complete_attributes(operator, attributes)
+        for i, side in enumerate("hw", 2 if a["axis"] == 1 else 1):
+            free = shape[i] + 2 * a[f"pad_{side}"] - a[f"kernel_{side}"]
+            shape[i] = free // a[f"stride_{side}"] + 1
     return shape
+
+
+def output_shape(name: str, x_shape: Sequence[int], **attributes: Any) -> list[int]:
+    return (
+        list(x_shape) if OPERATORS[name].is_gradient else forward_shape(name, x_shape, **attributes)
+    )
 
 
 def start(
@@ -63,7 +76,10 @@ def start(
 
 
 def bind(
-    session: onnxruntime.InferenceSession, inputs: Sequence[torch.Tensor], output: torch.Tensor
+    session: onnxruntime.InferenceSession,
+    inputs: Sequence[torch.Tensor],
+    output: torch.Tensor,
+    wait: bool = True,
 ) -> Callable[[], torch.Tensor]:
     """A function that runs the session from the contiguous `inputs` into `output`."""
 
@@ -77,8 +93,11 @@ def bind(
         binding.bind_input(f"i{i}", *describe(tensor))
     binding.bind_output("y", *describe(output))
 
+    options = onnxruntime.RunOptions()
+    options.add_run_config_entry("disable_synchronize_execution_providers", str(int(not wait)))
+
     def run(_keep_alive: object = inputs) -> torch.Tensor:
-        session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding, options)
         return output
 
     return run

@@ -24,5 +24,6 @@ class Stream {
 void run(const ActivationJob& job, const Stream& stream);
 void run(const MaxoutJob& job, const Stream& stream);
 void run(const LrnJob& job, const Stream& stream);
+void run(const MaxPoolJob& job, const Stream& stream);
 
 }  // namespace ortact::cuda

@@ -14,9 +14,6 @@ namespace ortact::cuda {
 
 inline constexpr int kThreads = 256;
 
-// The most that a block gets without asking the driver first.
-inline constexpr int kSharedBytes = 48 << 10;
-
 inline void check(cudaError_t error) {
   if (error != cudaSuccess)
     throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));

@@ -6,8 +6,7 @@
 
 #include <algorithm>
 
-#include "cuda/launch.cuh"
-#include "cuda/pack.cuh"
+#include "cuda/shared.cuh"
 #include "math/divisor.h"
 
 namespace ortact::cuda {
@@ -18,7 +17,7 @@ struct TileColumns {
   static constexpr int kLanes = kPackLanes<T>;
 
   TileColumns(int64_t matrix_columns, int widest) : stride(matrix_columns) {
-    int64_t even = ceil_div(stride, ceil_div(stride, widest));
+    int64_t even = even_part(stride, widest);
     if (even < stride) even = ceil_div(even, 2 * kLanes) * 2 * kLanes;  // whole 32-byte sectors
     width = math::SmallDivisor(int(even));
     tiles = math::Divisor(ceil_div(stride, even));
@@ -144,12 +143,6 @@ ORTACT_MATH void wait_for_tiles() {
   __pipeline_commit();
   __pipeline_wait_prior(0);
   __syncthreads();
-}
-
-template <class T>
-ORTACT_MATH T* shared_memory() {
-  extern __shared__ __align__(kPackBytes) unsigned char dynamic_shared[];
-  return static_cast<T*>(instruction::pin_shared(dynamic_shared));
 }
 
 }  // namespace ortact::cuda

@@ -17,20 +17,22 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--cuda", action="store_true", help="also run on the CUDA provider")
+    parser.addoption("--long", action="store_true", help="also run what takes minutes and 14 GB")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU; runs only with --cuda")
+    config.addinivalue_line("markers", "long: runs only with --long")
     torch.set_num_threads(1)
     if config.getoption("--cuda"):
         onnxruntime.preload_dlls()
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--cuda"):
-        for item in items:
-            if item.get_closest_marker("cuda"):
-                item.add_marker(pytest.mark.skip(reason="needs a GPU and --cuda"))
+    for item in items:
+        for marker in ("cuda", "long"):
+            if item.get_closest_marker(marker) and not config.getoption(marker):
+                item.add_marker(pytest.mark.skip(reason=f"needs --{marker}"))
 
 
 @pytest.fixture(

@@ -2,10 +2,11 @@
 #include "cpu/activation.h"
 #include "cpu/lrn.h"
 #include "cpu/maxout.h"
+#include "cpu/maxpool.h"
 
 namespace ortact::cpu::ORTACT_ISA {
 
 // A constant: code that ran at load time could use instructions that the processor lacks.
-extern constexpr Backend kBackend = {ORTACT_ISA_NAME, {&activation, &maxout, &lrn}};
+extern constexpr Backend kBackend = {ORTACT_ISA_NAME, {&activation, &maxout, &lrn, &maxpool_grad}};
 
 }  // namespace ortact::cpu::ORTACT_ISA

@@ -85,11 +85,6 @@ class LrnTiling {
  private:
   static constexpr int64_t kTileBytes = 32 << 10;
 
-  // The size of the fewest equal parts that are at most `most`.
-  static int64_t even_part(int64_t total, int64_t most) {
-    return ceil_div(total, ceil_div(total, most));
-  }
-
   Shape shape_;
   int64_t reach_, samples_, channels_, columns_, column_tiles_, channel_tiles_;
 };

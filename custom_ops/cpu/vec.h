@@ -16,6 +16,7 @@ namespace ortact::cpu::ORTACT_ISA {
 namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr bool kIsAvx512 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+inline constexpr bool kHasFloat16 = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2);
 
 // The type that stored elements are widened to.
 template <class T>
@@ -223,8 +224,13 @@ class Vec {
   static ORTACT_INLINE Part widen(Stored stored) {
     if constexpr (std::is_same_v<Stored, Part>) {
       return stored;
-    } else {
+    } else if constexpr (kHasFloat16 || !std::is_same_v<hn::TFromV<Stored>, hwy::float16_t>) {
       return hn::PromoteTo(Tag(), stored);
+    } else {
+      // Highway's emulation takes infinity and NaN for numbers from 65536 on.
+      const Part wide = hn::PromoteTo(Tag(), stored);
+      const auto is_special = hn::Ge(hn::Abs(wide), hn::Set(Tag(), 65536));
+      return hn::Or(wide, hn::IfThenElseZero(is_special, hn::Inf(Tag())));
     }
   }
 

@@ -4,10 +4,16 @@
 #include <cstdint>
 
 #include "math/lrn.h"
+#include "math/maxpool.h"
 
 namespace ortact {
 
 ORTACT_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The size of the fewest equal parts that are at most `most`.
+inline int64_t even_part(int64_t total, int64_t most) {
+  return ceil_div(total, ceil_div(total, most));
+}
 
 enum class ElementType { kFloat32, kFloat64, kFloat16, kBfloat16 };
 
@@ -46,6 +52,12 @@ struct MaxoutJob : Tensors {
 // A bias is followed by Relu.
 struct LrnJob : Tensors {
   math::LrnWindow window;
+};
+
+// The gradient only. X is [outer, rows, columns, inner], with the channels in outer or as inner.
+struct MaxPoolJob : Tensors {
+  int64_t outer, inner;
+  math::PoolAxis rows, columns;
 };
 
 }  // namespace ortact

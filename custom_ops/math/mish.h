@@ -67,8 +67,9 @@ struct Mish {
     const V e = select(x > 0, V(1), a), one = select(x > 0, a, V(1));
     const auto above = unbounded > threshold;
     const V exp_s = select(above, e, a + 1);
-    const V inverse = reciprocal(mul_add(exp_s, exp_s, one * one));
-    const V t = select(above, (e - one) * (a + 1), e * mul_add(one, V(2), e)) * inverse;
+    const V n = select(above, (e - one) * (a + 1), e * mul_add(one, V(2), e));
+    const V inverse = reciprocal(mul_add(one + one, one, n));
+    const V t = n * inverse;
     const V inverse_sum = reciprocal(a + 1);
     const V g = select(above, V(1), e * inverse_sum);
     const V not_g = select(above, V(0), one * inverse_sum);

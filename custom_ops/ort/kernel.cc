@@ -120,6 +120,54 @@ class LrnKernel final : public TableKernel {
   math::LrnWindow window_;
 };
 
+class MaxPoolKernel final : public TableKernel {
+ public:
+  using TableKernel::TableKernel;
+
+  void compute(Ort::KernelContext context) const override {
+    const Dimensions x = input_dimensions(context, 0), dy = input_dimensions(context, 1);
+    if (x.rank != 4 || dy.rank != 4)
+      refuse("X and dY must have rank 4, not shapes ", x, " and ", dy);
+    const size_t channels = x.position(*axis_), height = channels == 1 ? 2 : 1;
+    if (channels % 2 == 0) refuse("attribute 'axis' must be the second or the last, not ", *axis_);
+    if (*std::max_element(x.extents + 1, x.extents + 4) > kLongestSide) {
+      refuse("shape ", x, " has a side longer than ", kLongestSide);
+    }
+int64_t y[4];
+    std::copy_n(x.extents, 4, y);
+    MaxPoolJob job{{},
+                   x.product(0, height),
+                   x.product(height + 2, 4),
+                   rows_.over(x.extents[height], dy.extents[height], y[height]),
+                   columns_.over(x.extents[height + 1], dy.extents[height + 1], y[height + 1])};
+    if (bind(context, x, {y, 4}, job)) device_.run(job, context);
+  }
+
+ private:
+  static constexpr int64_t kLongestSide = 1 << 29;
+
+struct Window {
+    Window(const Attributes& attributes, const std::string& axis)
+        : kernel(int(*attributes.integer("kernel_" + axis))),
+          stride(int(*attributes.integer("stride_" + axis))),
+          pad(int(*attributes.integer("pad_" + axis))) {
+      if (pad >= kernel)
+        refuse("attribute 'pad_", axis, "' is ", pad, ", not below the kernel's ", kernel);
+    }
+
+    // dY tells the number of windows; `fitting` is the nearest that padding at the end allows.
+    math::PoolAxis over(int64_t size, int64_t windows, int64_t& fitting) const {
+      const int64_t fewest = std::max<int64_t>(size + pad - kernel + stride, stride) / stride;
+      fitting = std::clamp(windows, fewest, std::max(fewest, ceil_div(size + pad, stride) + 1));
+      return {int(size), int(fitting), kernel, pad, math::SmallDivisor(stride)};
+    }
+
+    int kernel, stride, pad;
+  };
+
+  const Window rows_{attributes_, "h"}, columns_{attributes_, "w"};
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> Kernel::create(const Overload& overload, const OrtKernelInfo* info) {
@@ -130,6 +178,8 @@ std::unique_ptr<Kernel> Kernel::create(const Overload& overload, const OrtKernel
       return std::make_unique<MaxoutKernel>(overload, info);
     case Family::kLrn:
       return std::make_unique<LrnKernel>(overload, info);
+    case Family::kMaxPool:
+      return std::make_unique<MaxPoolKernel>(overload, info);
   }
   throw std::logic_error("unknown operator family");
 }

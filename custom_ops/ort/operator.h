@@ -5,7 +5,7 @@
 
 namespace ortact::ort {
 
-enum class Family { kActivation, kMaxout, kLrn };
+enum class Family { kActivation, kMaxout, kLrn, kMaxPool };
 enum class Input { kX, kBias, kResidual, kDy };
 
 struct Attribute {

@@ -255,6 +255,21 @@ class LRN(Formula):
     before: int | None = limited(None, minimum=0, derived=True)  # (size - 1) // 2
 
 
+@dataclass(frozen=True, kw_only=True)
+class MaxPool(Formula):
+    """The maximum of each window of an image. The standard operator does the forward pass."""
+
+    kernel_h: int = limited(minimum=1, maximum=32)
+    kernel_w: int = limited(minimum=1, maximum=32)
+    stride_h: int = limited(1, minimum=1, maximum=32)
+    stride_w: int = limited(1, minimum=1, maximum=32)
+    pad_h: int = limited(
+        0, minimum=0, maximum=31
+    )  # before the first row; dY's shape tells the rest
+    pad_w: int = limited(0, minimum=0, maximum=31)
+    axis: int = 1
+
+
 Step = Literal["bias", "relu", "add_before", "add_after"]
 
 
@@ -315,6 +330,7 @@ OPERATORS: dict[str, Operator] = {
         _channel_operators(Maxout, "bias"),
         [_bias_gradient(Maxout, Maxout.attributes())],
         _channel_operators(LRN, "bias", "relu"),
+        [Operator("MaxPoolGrad", MaxPool, ("X", "dY"), MaxPool.attributes(), True)],
     )
     for operator in family
 }

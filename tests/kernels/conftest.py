@@ -38,7 +38,7 @@ class Kernels:
             self._guarded(tensor.shape, tensor.dtype, offset, torch.nan)[1].copy_(tensor)
             for tensor, offset in zip(inputs, offsets[1:], strict=False)
         ]
-        shape = one_node.output_shape(name, inputs[0], **attributes)
+        shape = one_node.output_shape(name, inputs[0].shape, **attributes)
         buffer, output = self._guarded(shape, inputs[0].dtype, offsets[0], 777.0)
         dtypes = tuple(tensor.dtype for tensor in inputs)
         session = self._session(name, dtypes, threads, tuple(attributes.items()))

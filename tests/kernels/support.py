@@ -46,7 +46,8 @@ def assert_ulps(got, want, bound, is_gradient=False):
     if errors.size:
         worst = errors.argmax()
         assert errors[worst] <= (1 if got.element_size() == 2 else bound), (
-            f"element {worst} is {got.reshape(-1)[worst]!r}, not {want.value.reshape(-1)[worst]!r}"
+            f"element {worst} is {got.reshape(-1)[worst]!r}, {errors[worst]:.1f} ulp "
+            f"from {want.value.reshape(-1)[worst]!r}"
         )
 
 

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import exact
+from ortact.operators import ACTIVATIONS, OPERATORS
 from tests.kernels import support
 from tests.kernels.support import along, arithmetic, assert_same, assert_ulps, normal
-from ortact.operators import ACTIVATIONS, OPERATORS
 
 NAMES = [formula.__name__ for formula in ACTIVATIONS]
 FUSED = [op for op in OPERATORS.values() if op.fused and op.formula in ACTIVATIONS]

@@ -12,12 +12,15 @@ from tests.kernels.support import along, arithmetic, assert_ulps, normal
 
 
 def check(kernels, x, offsets=(0, 0, 0, 0), **attributes):
+    # The bounds are for the usual sizes. Beyond them, rounding grows with the root of the window.
+    window = min(attributes["size"], x.shape[attributes.get("axis", 1)])
+    growth = math.sqrt(max(window / 33, 1))
     dy = normal(x.shape, x.dtype, 7)
     got = kernels("LRN", x, offsets=offsets, **attributes)
-    assert_ulps(got, exact.lrn(exact.widen(x), **attributes), 8)
+    assert_ulps(got, exact.lrn(exact.widen(x), **attributes), 8 * growth)
     got = kernels("LRNGrad", x, dy, offsets=offsets, **attributes)
     want = exact.lrn(exact.widen(x), exact.widen(dy), **attributes)
-    assert_ulps(got, want, 16, is_gradient=True)
+    assert_ulps(got, want, 16 * growth, is_gradient=True)
 
 
 @st.composite
@@ -68,8 +71,7 @@ def test_several_tiles_and_tasks(kernels, dtype, shape, axis, size):
     ("shape", "size"), [((2, 700, 3), 600), ((1, 400, 40), 801), ((2, 9, 5), 2**40)], ids=str
 )
 def test_long_windows(kernels, shape, size):
-    # Small integers, whose sums are exact: long sums of others gather more rounding than 8 ulp.
-    check(kernels, normal(shape, torch.float32, scale=3).round(), size=size, alpha=1.0)
+    check(kernels, normal(shape, torch.float32, scale=3), size=size, alpha=1.0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

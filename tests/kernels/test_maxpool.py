@@ -1,0 +1,58 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.kernels import support
+from tests.kernels.support import arithmetic, assert_same, normal
+
+
+def check(kernels, x, kernel, stride, pad, channels_last, ceil_mode=False, offsets=(0, 0, 0)):
+    wide = arithmetic(x).clone().requires_grad_()
+    y = torch.nn.functional.max_pool2d(wide, kernel, stride, pad, ceil_mode=ceil_mode)
+    dy = normal(y.shape, x.dtype, 7, 4).round()  # sums of these are exact in any order
+    (dx,) = torch.autograd.grad(y, wide, arithmetic(dy))
+    attributes = {
+        f"{name}_{axis}": value
+        for name, pair in {"kernel": kernel, "stride": stride, "pad": pad}.items()
+        for axis, value in zip("hw", pair, strict=True)
+    }
+    if channels_last:
+        x, dy, dx = (tensor.movedim(1, -1) for tensor in (x, dy, dx))
+    got = kernels(
+        "MaxPoolGrad", x, dy, offsets=offsets, axis=-1 if channels_last else 1, **attributes
+    )
+    assert_same(got, dx.to(x.dtype))
+
+
+@settings(max_examples=150)
+@given(st.data(), support.dtypes, support.offsets, st.booleans(), st.booleans())
+def test_random_cases_match_pytorch(kernels, data, dtype, offsets, channels_last, ceil_mode):
+    def pair(values):
+        return data.draw(st.tuples(*[st.sampled_from(values)] * 2))
+
+    kernel, stride = pair([1, 2, 3, 3, 5, 13]), pair([1, 2, 2, 3, 4])
+    pad = tuple(data.draw(st.integers(0, size // 2)) for size in kernel)
+    plane = [size + extra for size, extra in zip(kernel, pair([0, 1, 4, 10, 37]), strict=True)]
+    shape = [data.draw(st.integers(1, 3)), data.draw(st.sampled_from([1, 3, 8, 24, 72])), *plane]
+    x = normal(shape, dtype, data.draw(support.seeds), 2).round()  # with many ties
+    x = torch.where(x < data.draw(st.sampled_from([-9, 2])), -math.inf, x)
+    check(kernels, x, kernel, stride, pad, channels_last, ceil_mode, offsets)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"),
+    [((2, 16, 150, 131), 3, 2), ((1, 2, 70, 1100), 2, 2), ((1, 8, 40, 50), 32, 1)],
+    ids=str,
+)
+def test_several_tiles_and_tasks(kernels, dtype, shape, kernel, stride, channels_last):
+    check(kernels, normal(shape, dtype), [kernel] * 2, [stride] * 2, [0, 0], channels_last)
+
+
+def test_the_first_nan_wins(kernels):
+    x = torch.tensor([[[[1, math.nan], [math.nan, 5]]]])
+    dx = kernels("MaxPoolGrad", x, torch.ones(1, 1, 1, 1), kernel_h=2, kernel_w=2)
+    assert dx.tolist() == [[[[0, 1], [0, 0]]]]
