@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -30,8 +31,9 @@ _MIN_EXTERNAL_BYTES = 1024
 _ALIGNMENT = 64
 
 
-def load(model: ModelSource) -> ir.Model:
+def load(model: ModelSource, *, read: Callable[[Path], bytes] = Path.read_bytes) -> ir.Model:
     """A private, topologically sorted copy of a path, bytes, `ModelProto` or `onnx_ir.Model`."""
+    path = None
     if isinstance(model, ir.Model):
         label = "the model"
         with _validating(label):
@@ -47,15 +49,16 @@ def load(model: ModelSource) -> ir.Model:
         path = Path(model)
         label = repr(str(path))
         with _explaining(f"cannot read {label}"):
-            data = path.read_bytes()
+            data = read(path)
         result = _deserialize(_parse(data, label), label, path.parent)
     else:
         raise OrtactError(
             "a model is a path, bytes, an onnx.ModelProto or an onnx_ir.Model, "
             f"not {type(model).__name__}"
         )
-    for tensor in external_tensors(result):
-        _check_external(tensor, label)
+    for tensor, replace in _tensors(result):
+        if isinstance(tensor, ir.ExternalTensor):
+            replace(_usable(tensor, label, path))
     return result
 
 
@@ -68,19 +71,28 @@ def like(original: ModelSource, model: ir.Model) -> onnx.ModelProto | ir.Model:
     return ir.to_proto(model) if isinstance(original, onnx.ModelProto) else model
 
 
-def save(model: ModelSource, path: PathSource) -> None:
+def save(model: ModelSource, path: PathSource, *, scratch: bool = False) -> None:
     """Write `model` to `path`, with a function body for each of our operators that it uses.
 
     External weights, and all weights of a model near 2 GB or larger, go to `<path>.data` (or to
     `<path>.1.data` if that name is in use). The model file is replaced in one step, so a failure
     leaves the earlier model whole, also when it is the one that `model` was loaded from.
+
+    A `scratch` file is one that is read at once and then deleted: its weights always go to the
+    data file, and nothing waits for the disk.
     """
     from ortact import portable  # which imports this module
 
     result = load(model)
     portable.attach(result)
     with _explaining(f"cannot write {os.fspath(path)!r}"):
-        _write(result, Path(os.path.abspath(path)))
+        _write(result, Path(path).parent.resolve() / Path(path).name, scratch)
+
+
+def staging_folder(path: PathSource) -> tempfile.TemporaryDirectory[str]:
+    """A temporary folder beside `path`: that disk has room for a model, and renames atomically."""
+    with _explaining(f"cannot write {os.fspath(path)!r}"):
+        return tempfile.TemporaryDirectory(dir=Path(path).parent, prefix=".ortact-")
 
 
 def external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
@@ -98,6 +110,8 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
 def _explaining(action: str) -> Iterator[None]:
     try:
         yield
+    except OrtactError:
+        raise
     except (OSError, ValueError) as error:
         raise OrtactError(f"{action}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -205,21 +219,34 @@ def _stored_at(
     )
 
 
-def _check_external(tensor: ir.ExternalTensor, label: str) -> None:
-    location = os.fspath(tensor.location)
-    if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
-        raise OrtactError(f"{label} names external data outside its folder: {location!r}")
+def _usable(tensor: ir.ExternalTensor, label: str, model: Path | None) -> ir.TensorProtocol:
+    """`tensor` at the place where it really lies, or in memory if it is small."""
     with _explaining(f"{label} is missing its external data {tensor.path!r}"):
-        size = os.path.getsize(tensor.path)
-    needed = (tensor.offset or 0) + tensor.nbytes
-    if size < needed:
+        data = Path(tensor.path).resolve(strict=True)
+        status = data.stat()
+    # In a Hugging Face cache, the model and its data are both links into one other folder.
+    folders = [Path(tensor.base_dir).resolve(), *([model.resolve().parent] if model else [])]
+    folder = next(filter(data.is_relative_to, folders), None)
+    if folder is None:
+        raise OrtactError(f"{label} names external data outside its folder: {str(data)!r}")
+    if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:  # onnx_ir would not read it
         raise OrtactError(
-            f"the external data {tensor.path!r} is truncated: it has {size} bytes, "
+            f"the external data {tensor.path!r} must be a regular file without other hard links"
+        )
+    needed = (tensor.offset or 0) + tensor.nbytes
+    if status.st_size < needed:
+        raise OrtactError(
+            f"the external data {tensor.path!r} is truncated: it has {status.st_size} bytes, "
             f"and {tensor.name!r} needs {needed}"
         )
+    tensor = _stored_at(tensor, folder, str(data.relative_to(folder)), tensor.offset)
+    if tensor.nbytes >= _MIN_EXTERNAL_BYTES:
+        return tensor
+    with _explaining(f"cannot read {tensor.path!r}"):
+        return ir.external_data.convert_tensors_from_external([tensor])[0]
 
 
-def _write(model: ir.Model, path: Path) -> None:
+def _write(model: ir.Model, path: Path, scratch: bool) -> None:
     """Add new weights under a free name first: until the model file is replaced, nothing is."""
     sources = {Path(tensor.path).absolute() for tensor in external_tensors(model)}
     if path.exists() and not path.is_file():
@@ -232,10 +259,11 @@ def _write(model: ir.Model, path: Path) -> None:
     superseded = _data_files_of(path)
     # Weights that already lie in this model's data files stay, so `model` remains usable.
     kept = {own for own in _data_files_beside(path) if any(map(own.samefile, sources))}
+    large = sum(tensor.nbytes for tensor, _ in _tensors(model)) > _MAX_EMBEDDED_BYTES
     try:
-        if sources or sum(tensor.nbytes for tensor, _ in _tensors(model)) > _MAX_EMBEDDED_BYTES:
-            _write_weights(model, data, kept)
-        _replace(path, model)
+        if sources or large or scratch:
+            _write_weights(model, data, kept, sync=not scratch)
+        _replace(path, model, sync=not scratch)
     except BaseException:
         data.unlink(missing_ok=True)
         raise
@@ -250,7 +278,9 @@ def _write(model: ir.Model, path: Path) -> None:
 def _data_files_beside(path: Path) -> set[Path]:
     pattern = re.compile(re.escape(path.name) + r"(\.\d+)?\.data")
     return {
-        file for file in path.parent.iterdir() if pattern.fullmatch(file.name) and file.exists()
+        file
+        for file in path.parent.iterdir()
+        if pattern.fullmatch(file.name) and not file.is_symlink()
     }
 
 
@@ -262,20 +292,19 @@ def _data_files_of(path: Path) -> set[Path]:
     return set()
 
 
-def _write_weights(model: ir.Model, data: Path, kept: set[Path]) -> None:
+def _write_weights(model: ir.Model, data: Path, kept: set[Path], sync: bool) -> None:
     with data.open("xb") as file:
         for tensor, replace in _tensors(model):
-            if isinstance(tensor, ir.ExternalTensor):
-                if own := next(filter(Path(tensor.path).samefile, kept), None):
-                    replace(_stored_at(tensor, own.parent, own.name, tensor.offset))
-                    continue
-                if tensor.nbytes < _MIN_EXTERNAL_BYTES:
-                    replace(ir.external_data.convert_tensors_from_external([tensor])[0])
-            if tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _MIN_EXTERNAL_BYTES:
+            if isinstance(tensor, ir.ExternalTensor) and (
+                own := next(filter(Path(tensor.path).samefile, kept), None)
+            ):
+                replace(_stored_at(tensor, own.parent, own.name, tensor.offset))
+            elif tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _MIN_EXTERNAL_BYTES:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 replace(_stored_at(tensor, data.parent, data.name, file.tell()))
                 tensor.tofile(file)  # type: ignore[attr-defined]
-        _sync(file)
+        if sync:
+            _sync(file)
     if data.stat().st_size == 0:
         data.unlink()
 
@@ -293,12 +322,13 @@ def _rename_data(model: ir.Model, path: Path, old: Path, new: Path) -> None:
         spare.unlink()
 
 
-def _replace(path: Path, model: ir.Model) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ortact-") as staging:
+def _replace(path: Path, model: ir.Model, sync: bool = True) -> None:
+    with staging_folder(path) as staging:
         staged = Path(staging, "model")
         with staged.open("wb") as file:
             file.write(ir.to_proto(model).SerializeToString())
-            _sync(file)
+            if sync:
+                _sync(file)
         if path.exists():
             shutil.copymode(path, staged)
         staged.replace(path)

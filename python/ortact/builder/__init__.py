@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -14,7 +15,7 @@ import onnxscript
 from onnx_ir.passes import common as passes
 
 from ortact import files, nodes, operators, portable
-from ortact.builder import conventions, methods
+from ortact.builder import conventions, methods, standard
 from ortact.builder.methods import Operand
 from ortact.errors import OrtactError
 
@@ -33,7 +34,8 @@ class GraphBuilder(onnxscript.GraphBuilder):
         if opset not in range(oldest, newest + 1):
             raise OrtactError(f"the opset must be from {oldest} to {newest}, not {opset!r}")
         self._open_graphs = [ir.Graph([], [], nodes=[], opset_imports={"": opset}, name=name)]
-        self._weight_numbers = itertools.count()
+        self._weight_names = (f"weight_{number}" for number in itertools.count())
+        self._literals: dict[Hashable, ir.Value] = {}
         super().__init__(self.graph)
 
     @property
@@ -44,24 +46,27 @@ class GraphBuilder(onnxscript.GraphBuilder):
     def input(  # type: ignore[override]
         self,
         name: str,
-        dtype: npt.DTypeLike | ir.DataType,
+        dtype: npt.DTypeLike | int,
         shape: Sequence[int | str | None] | ir.Shape,
     ) -> ir.Value:
         """A graph input. A dimension is a size, a name such as "N", or None."""
         self._check_unused(name)
-        if any(isinstance(dim, int) and dim < 0 for dim in shape):
-            raise OrtactError(f"input {name!r}: write an unknown dimension as a name or None")
+        if isinstance(shape, str) or not np.iterable(shape) or not all(map(_is_dimension, shape)):
+            raise OrtactError(
+                f"input {name!r}: a shape is a list of sizes, names and None, not {shape!r}"
+            )
         try:
-            if not isinstance(dtype, ir.DataType):
-                dtype = ir.DataType.from_numpy(np.dtype(dtype))
-            return super().input(name, dtype, ir.Shape(shape))
-        except TypeError as error:
+            return super().input(name, standard.data_type(dtype), ir.Shape(shape))
+        except (TypeError, ValueError) as error:
             raise OrtactError(f"input {name!r}: {error}") from None
 
     def weight(self, name: str, array: npt.ArrayLike) -> ir.Value:
         """A copy of `array` as a named initializer, to share between nodes or to train."""
         self._check_unused(name)
-        return self.initializer(ir.Tensor(np.array(array, order="C"), name=name), qualify=False)
+        try:
+            return self.initializer(standard.tensor(array, name), qualify=False)
+        except (TypeError, ValueError) as error:
+            raise OrtactError(f"weight {name!r}: {error}") from None
 
     def apply(self, operator: str, /, *inputs: Operand, **attributes: Any) -> ir.Value:
         """Any of our operators by name, the fused ones too."""
@@ -179,6 +184,8 @@ class GraphBuilder(onnxscript.GraphBuilder):
         **options: Any,
     ) -> Any:
         domain, version = options.get("domain", ""), options.get("version")
+        if op_type == "Split" and not domain and options.get("outputs") == 1:
+            options["outputs"] = standard.split_count(args, kwargs)
         if domain == operators.DOMAIN:
             return self.apply(op_type, *args, **kwargs)
         if domain:
@@ -191,34 +198,49 @@ class GraphBuilder(onnxscript.GraphBuilder):
             raise OrtactError(f"{op_type}: {_first_line(error)}") from None
 
     def _check_unused(self, name: str) -> None:
-        if name in self.graph.initializers or any(name == x.name for x in self.graph.inputs):
+        if not name or not isinstance(name, str):
+            raise OrtactError(f"a name must be a string that is not empty, not {name!r}")
+        if self._is_used(name):
             raise OrtactError(f"an input or weight is already named {name!r}")
 
+    def _is_used(self, name: str) -> bool:
+        return name in self._graph.initializers or any(name == x.name for x in self._graph.inputs)
+
+    def _input_to_ir_value(self, value: Any, like_type: ir.Value | None = None) -> ir.Value | None:
+        if isinstance(value, ir.Value) and value.graph not in self._open_graphs:
+            raise OrtactError(f"{value.name!r} is a value of another builder or subgraph")
+        return super()._input_to_ir_value(value, like_type)
+
     def _promote_constant(self, value: Any, dtype: ir.DataType | None) -> ir.Value:
-        if isinstance(value, np.ndarray | np.generic):
-            array = np.asarray(value)
-            if dtype is not None and dtype.is_floating_point():
-                array = array.astype(dtype.numpy(), copy=False)
-            return self.weight(f"weight_{next(self._weight_numbers)}", array)
-        return super()._promote_constant(value, dtype)
+        array = standard.as_array(value, dtype)
+        name = next(itertools.filterfalse(self._is_used, self._weight_names))
+        if not standard.is_literal(value):
+            return self.weight(name, array)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._literals:
+            self._literals[key] = self.weight(name, array)
+        return self._literals[key]
+
+    def _cast_inputs(self, schema: Any, inputs: Sequence[Any]) -> Sequence[ir.Value | None]:
+        return super()._cast_inputs(schema, standard.typed_inputs(schema, inputs))
 
     def _cast_attributes(self, schema: Any, attributes: dict[str, Any]) -> dict[str, Any]:
-        """Give attributes the schema's types, so that `alpha=1` is a float."""
-        result = dict(attributes or {})
-        for name in result.keys() & (schema.attributes if schema else ()):
-            kind = ir.AttributeType(int(schema.attributes[name].type))
-            if kind in (ir.AttributeType.FLOAT, ir.AttributeType.FLOATS):
-                result[name] = np.asarray(result[name], float).tolist()
-        return result
+        return standard.typed_attributes(schema, attributes)
+
+    def _annotate_node(self, node: ir.Node) -> None:
+        if self._scope_stack:  # or every node would carry three empty notes
+            super()._annotate_node(node)
 
     def _infer_shapes(self, node: ir.Node) -> None:
         """onnxscript only notes a node that ONNX rejects; take it back and raise."""
-        super()._infer_shapes(node)
+        with _bodies_hidden(node):
+            super()._infer_shapes(node)
         error = node.metadata_props.pop(_INFERENCE_ERROR, None)
         typed = all(value is None or value.type is not None for value in node.inputs)
-        # One node's inference cannot see the outer values that its subgraphs read.
-        nested = any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
-        if error and typed and not nested and not node.domain:
+        typed &= all(
+            value.type is not None for body in _bodies(node) for value in body.as_graph().outputs
+        )
+        if typed and not node.domain and (error := error or standard.mistake(node)):
             self.graph.remove(node, safe=True)
             raise OrtactError(error)
 
@@ -227,6 +249,34 @@ for _activation in operators.ACTIVATIONS:
     _name = methods.method_name(_activation.__name__)
     setattr(GraphBuilder, _name, methods.forward(_activation))
     setattr(GraphBuilder, f"{_name}_grad", methods.activation_gradient(_activation))
+
+
+def _bodies(node: ir.Node) -> list[ir.Attr]:
+    return [a for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+@contextlib.contextmanager
+def _bodies_hidden(node: ir.Node) -> Iterator[None]:
+    """Show only the subgraphs' signatures: one node's inference cannot see the values they read."""
+    bodies = _bodies(node)
+    for body in bodies:
+        inputs, outputs = (
+            [ir.Value(name=f"{side}{i}", type=v.type, shape=v.shape) for i, v in enumerate(values)]
+            for side, values in (("in", body.as_graph().inputs), ("out", body.as_graph().outputs))
+        )
+        signature = ir.Graph(inputs, outputs, nodes=[], name=body.name)
+        node.attributes.add(ir.AttrGraph(body.name, signature))
+    try:
+        yield
+    finally:
+        for body in bodies:
+            node.attributes.add(body)
+
+
+def _is_dimension(dim: object) -> bool:
+    if isinstance(dim, int | np.integer):
+        return bool(dim >= 0)
+    return dim is None or isinstance(dim, str | ir.SymbolicDim)
 
 
 def _name_outputs(graph: ir.Graph, names: list[str]) -> None:
