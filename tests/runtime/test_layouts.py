@@ -175,9 +175,10 @@ def test_cuda_fuses_cheap_activations_in_either_layout(prefer_nhwc, dtype, tmp_p
 
 
 @pytest.mark.cuda
-def test_cuda_is_the_default_and_can_be_left():
+def test_cuda_is_the_default_and_can_be_left(tmp_path):
     model, feeds = built(csp_stage)
-    session = ortact.session(model)
+    onnx.save(model, tmp_path / "model.onnx")
+    session = ortact.session(tmp_path / "model.onnx")
     assert session.get_providers() == [CUDA, CPU]
     assert_like_stock(session.run(None, feeds), model, feeds, provider=CUDA)
     session.set_providers([CPU])

@@ -11,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from ortact import files, library
 from ortact.errors import OrtactError
 from ortact.rewrite.normalize import tidy
-from ortact.runtime import blocked
+from ortact.runtime import blocked, skeleton
 from ortact.runtime.planning import Plan, plan
 from ortact.runtime.providers import Choice, Provider, choose, one_line
 
@@ -27,6 +28,8 @@ RUNTIME_ERRORS: tuple[type[Exception], ...] = (
 )
 # The runtime saves its laid-out graph as one protobuf.
 _MAX_LAID_OUT_BYTES = 2**30
+# Less than this is not worth a full garbage collection.
+_HEAVY_BYTES = 2**24
 # SessionOptions cannot be copied, so the caller's are borrowed: by one session at a time.
 _borrowing = threading.Lock()
 
@@ -54,25 +57,35 @@ class Session(onnxruntime.InferenceSession):
         options: onnxruntime.SessionOptions | None,
     ) -> None:
         choice = choose(providers)
-        planned = plan(files.load(model), choice)
+        loaded = files.load(model, read=skeleton.read)
+        heavy = _bytes_in_memory(loaded) > _HEAVY_BYTES
+        planned = plan(loaded, choice)
         with contextlib.ExitStack() as stack:
             if options is not None:
                 stack.enter_context(_borrowing)
-            registered = library.register(options or onnxruntime.SessionOptions())
             stack.enter_context(explaining("ONNX Runtime cannot load the model"))
+            registered = library.register(options or onnxruntime.SessionOptions())
             if planned.model is None and isinstance(model, str | os.PathLike | bytes):
                 source = model
             else:
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ortact-"))
-                source = _staged(planned, model, registered, Path(folder))
+                folder = tempfile.TemporaryDirectory(prefix="ortact-", ignore_cleanup_errors=True)
+                source = _staged(planned, model, registered, Path(stack.enter_context(folder)))
             choice = planned.providers
-            del planned
-            gc.collect()  # graphs are cyclic, and ours holds a copy of the weights
+            del loaded, planned
+            if heavy:
+                gc.collect()  # graphs are cyclic
             super().__init__(source, registered, list(choice.items()), enable_fallback=0)
-        self._original = model, options
+        # Keeping a model that was given in memory would keep a second copy of its weights.
+        reloadable = source is model or isinstance(model, str | os.PathLike)
+        self._original = (model, options) if reloadable else None
         require_started(self, choice)
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        if self._original is None:
+            raise OrtactError(
+                "set_providers needs a session that was made from a path: "
+                "call ortact.session(model, providers) again"
+            )
         if provider_options:
             providers = list(zip(providers, provider_options, strict=True))
         model, options = self._original
@@ -99,8 +112,8 @@ def _staged(
     planned: Plan, original: files.ModelSource, options: onnxruntime.SessionOptions, folder: Path
 ) -> Path:
     """Write the model to a file: given bytes, the runtime would keep them with the session."""
-    path, laid_out = folder / "model.onnx", folder / "blocked.onnx"
-    files.save(original if planned.model is None else planned.model, path)
+    path, laid_out = folder / "model.onnx", folder / "laid-out.onnx"
+    files.save(original if planned.model is None else planned.model, path, scratch=True)
     if (
         planned.shapes is None
         or options.graph_optimization_level != onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -112,11 +125,16 @@ def _staged(
     with _changed(options, optimized_model_filepath=str(laid_out), **quiet):
         providers = list(planned.providers.items())
         onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
-    model = files.load(laid_out)
+    model = files.load(laid_out, read=skeleton.read)
     blocked.keep(model.graph, planned.shapes)
     tidy(model)
-    files.save(model, laid_out)
-    return laid_out
+    files.save(model, path := folder / "final.onnx", scratch=True)
+    return path
+
+
+def _bytes_in_memory(model: ir.Model) -> int:
+    tensors = (value.const_value for value in model.graph.initializers.values())
+    return sum(t.nbytes for t in tensors if isinstance(t, ir.serde.TensorProtoTensor))
 
 
 @contextlib.contextmanager
