@@ -12,13 +12,27 @@ import numpy as np
 import onnx_ir as ir
 
 from ortact.errors import OrtactError
-from ortact.operators import DOMAIN, ELEMENT_TYPES, LRN, OPERATORS, Attribute, Maxout, Operator
+from ortact.operators import (
+    DOMAIN,
+    ELEMENT_TYPES,
+    LRN,
+    OPERATORS,
+    Attribute,
+    Maxout,
+    MaxPool,
+    Operator,
+)
 
 DATA_TYPES = tuple(ir.DataType.from_numpy(np.dtype(name)) for name in ELEMENT_TYPES)
 
 # What function bodies read at old opsets. `portable.attach` derives them; kernels ignore them.
 BODY_PREFIX = "body_"
 BODY_TYPE = f"{BODY_PREFIX}type"
+
+_LESS_THAN: dict[type, dict[str, str]] = {
+    LRN: {"before": "size"},
+    MaxPool: {"pad_h": "kernel_h", "pad_w": "kernel_w"},
+}
 
 
 def make_node(name: str, inputs: Sequence[ir.Value], **attributes: Any) -> ir.Node:
@@ -70,11 +84,12 @@ def complete_attributes(operator: Operator, given: Mapping[str, Any]) -> dict[st
         if problem := _problem_with(attribute, value):
             raise OrtactError(f"{operator.name}: attribute {attribute.name!r} {problem}")
         values[attribute.name] = int(value) if attribute.type is int else _as_float32(value)
-    if operator.formula is LRN and values["before"] >= values["size"]:
-        raise OrtactError(
-            f"{operator.name}: attribute 'before' must be less than size={values['size']}, "
-            f"not {values['before']}"
-        )
+    for name, limit in _LESS_THAN.get(operator.formula, {}).items():
+        if values[name] >= values[limit]:
+            raise OrtactError(
+                f"{operator.name}: attribute {name!r} must be less than {limit}={values[limit]}, "
+                f"not {values[name]}"
+            )
     return values
 
 
@@ -106,7 +121,7 @@ def _problem_with(attribute: Attribute, value: Any) -> str | None:
     if value is None:
         return "is required"
     if attribute.type is int:
-        if not isinstance(value, numbers.Integral) or not -(2**63) <= int(value) < 2**63:
+        if not isinstance(value, numbers.Integral | np.bool_) or not -(2**63) <= int(value) < 2**63:
             return f"must be a 64-bit integer, not {_describe(value)}"
     elif not isinstance(value, numbers.Real) or math.isnan(value):
         return f"must be a number, not {_describe(value)}"
@@ -161,6 +176,14 @@ def _output_shape(
                     f"on axis {axis} of {shape}"
                 )
             result[axis] = channels // groups if known else None
+        if operator.formula is MaxPool:
+            if len(shape) != 4 or axis not in (1, 3, -1):
+                raise OrtactError(
+                    f"{operator.name} takes images of rank 4 with axis 1 or 3, "
+                    f"not {shape} with axis={axis}"
+                )
+            for side in {1, 2, 3} - {axis % 4}:  # dY tells the number of windows
+                result[side] = None
     for name in operator.inputs[1:]:
         if (actual := shapes[name]) is not None and _conflict(actual, expected[name]):
             raise OrtactError(

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 import ortact
 
-CPU = "CPUExecutionProvider"
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 def build(text, feeds, constants=None, opset=18, dynamic=(), outputs=("y",)):

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ortact import nodes, operators
 from ortact.errors import OrtactError
 from ortact.operators import DOMAIN, OPERATORS, Operator
-from ortact.portable import channels
+from ortact.portable import channels, pooling
 from ortact.portable.tensor import INT64, Tensor, Trace
 
 OLDEST_OPSET = 9
@@ -24,6 +24,7 @@ _UNKNOWN = ir.DataType.UNDEFINED
 _CHANNEL_FORMULAS: dict[type, Any] = {
     operators.Maxout: channels.Maxout,
     operators.LRN: channels.LRN,
+    operators.MaxPool: pooling.MaxPool,
 }
 
 

@@ -29,6 +29,11 @@ def add_bias(x: Tensor, bias: Tensor, axis: Tensor) -> Tensor:
     return x + bias.reshape(layout.at_axis.where(layout.shape, 1))
 
 
+def first_maximum_or_nan(rivals: Tensor, axis: int) -> Tensor:
+    lost = rivals < rivals.reduce("ReduceMax", axis)
+    return rivals.is_nan().where(2, lost.where(0, 1)).first_maximum(axis)
+
+
 class Maxout:
     def __init__(self, x: Tensor, *, groups: Tensor, axis: Tensor, strided: Tensor) -> None:
         self._layout = layout = Layout(x, axis)
@@ -41,14 +46,13 @@ class Maxout:
         self._largest = self._rivals.reduce("ReduceMax", 1)
 
     def value(self) -> Tensor:
-        # Runtimes disagree on whether ReduceMax passes a NaN on; a sum always does.
-        nan = self._rivals.is_nan().where(self._rivals, 0).reduce("ReduceSum", 1)
+        # Not every ReduceMax passes a NaN on. A sum of magnitudes does, and makes none itself.
+        nan = abs(self._rivals).reduce("ReduceSum", 1)
         shape = self._layout.at_axis.where(self._outputs, self._layout.shape)
         return nan.is_nan().where(nan, self._largest).reshape(shape)
 
     def gradient(self, dy: Tensor) -> Tensor:
-        claim = self._rivals.is_nan().where(2, (self._rivals < self._largest).where(0, 1))
-        wins = self._groups.positions().view(-1, 1).equals(claim.first_maximum(1))
+        wins = self._groups.positions().view(-1, 1).equals(first_maximum_or_nan(self._rivals, 1))
         dy = dy.reshape(concat(self._outer, dy.trace.constant([1], INT64), self._inner))
         return wins.where(dy, 0).reshape(self._layout.shape)
 

@@ -36,8 +36,8 @@ def same_order(s: Step) -> Tensor:
     return s.op.ours(s.node.op_type, s.input(0), s.dy, **s.attributes)
 
 
-@rule("MaxoutGrad", domain=DOMAIN)
-def maxout_gradient_input(s: Step) -> None:
+@rule("MaxoutGrad", "MaxPoolGrad", domain=DOMAIN)
+def choice_of_winners(s: Step) -> None:
     return None
 
 

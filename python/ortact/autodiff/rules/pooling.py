@@ -6,23 +6,62 @@ import dataclasses
 import math
 from typing import Any
 
-from ortact.autodiff.arrays import product, scatter_add
+from ortact import nodes
+from ortact.autodiff.arrays import pad, product, scatter_add
 from ortact.autodiff.table import Step, rule
 from ortact.autodiff.tensor import Tensor
 from ortact.autodiff.windows import Window, convolve, spread, window
+from ortact.errors import OrtactError
+from ortact.operators import DOMAIN, OPERATORS
 
 
 @rule("MaxPool")
 def max_pool(s: Step) -> Tensor:
-    return scatter_to_maxima(s.x, s.dy, s.attributes)
-
-
-def scatter_to_maxima(x: Tensor, dy: Tensor, attributes: dict[str, Any]) -> Tensor:
     """Each window's first maximum takes its gradient."""
-    _, indices = x.op.emit_many("MaxPool", 2, x, **attributes | {"storage_order": 0})
-    count = product(dy.dims)
-    flat = scatter_add(dy.reshape([count]), indices.reshape([count]), 0, [product(x.dims)])
-    return flat.reshape(x.dims)
+    x, dy, geometry = s.x, s.dy, _pool_window(s)
+    if (settings := _kernel_settings(geometry)) is None:
+        _, indices = s.op.emit_many("MaxPool", 2, x, **s.attributes | {"storage_order": 0})
+        count = product(dy.dims)
+        flat = scatter_add(dy.reshape([count]), indices.reshape([count]), 0, [product(x.dims)])
+        return flat.reshape(x.dims)
+    if x.rank == 4:
+        return s.op.ours("MaxPoolGrad", x, dy, **settings)
+    x, dy = (s.op.Unsqueeze(line, [2]) for line in (x, dy))
+    return s.op.Squeeze(s.op.ours("MaxPoolGrad", x, dy, **settings), [2])
+
+
+def _kernel_settings(w: Window) -> dict[str, Any] | None:
+    """MaxPoolGrad's attributes, if it can do this pool. A line is an image of one row."""
+    if len(w.kernel) > 2 or set(w.dilations) != {1}:
+        return None
+    given = {"kernel": [1, *w.kernel], "stride": [1, *w.strides], "pad": [0, *w.before]}
+    settings = {
+        f"{name}_{side}": size
+        for name, sizes in given.items()
+        for side, size in zip("hw", sizes[-2:], strict=True)
+    }
+    try:
+        return nodes.complete_attributes(OPERATORS["MaxPoolGrad"], settings)
+    except OrtactError:  # too large a window, or padding that depends on a dynamic size
+        return None
+
+
+@rule("MaxPoolGrad", input=1, domain=DOMAIN)
+def max_pool_gradient_upstream(s: Step) -> Tensor:
+    """Read the upstream gradient at each window's first maximum."""
+    given, x, u, windows = s.attributes, s.input(0), s.dy, s.x
+    if channels_last := given["axis"] != 1:
+        x, u, windows = (image.transpose(0, 3, 1, 2) for image in (x, u, windows))
+    kernel, strides, before = (
+        [given[f"{n}_h"], given[f"{n}_w"]] for n in ("kernel", "stride", "pad")
+    )
+    # Every window that starts inside the image, of which the node may use more or fewer.
+    pads = [*before, kernel[0] - 1, kernel[1] - 1]
+    _, indices = s.op.emit_many("MaxPool", 2, x, kernel_shape=kernel, strides=strides, pads=pads)
+    picked = s.op.Gather(u.reshape([product(u.dims)]), indices)
+    more = [want - have for want, have in zip(windows.dims[2:], picked.dims[2:], strict=True)]
+    picked = pad(picked, [0, 0], more)
+    return picked.transpose(0, 2, 3, 1) if channels_last else picked
 
 
 @rule("GlobalMaxPool")
