@@ -133,7 +133,8 @@ def peak_device_bytes(start: Callable[[], Contender]) -> int:
     return int(free - torch.cuda.mem_get_info()[0])
 
 
-def print_times(contest: Contest) -> None:
+def print_times(contest: Contest) -> Callable[[], object]:
+    """Returns our run."""
     started = {name: start() for name, start in contest.contenders().items()}
     runs = {name: run for name, (run, _) in started.items()}
     seconds = comparison.median_seconds(runs, contest.args.seconds)
@@ -144,8 +145,7 @@ def print_times(contest: Contest) -> None:
     error, noise = (np.linalg.norm(each - want) / np.linalg.norm(want) for each in (ours, other))
     print(f"{contest.case}: {ratio:.2f}x; ms: {times}")
     print(f"  difference from PyTorch {error:.1e}; between its layouts {noise:.1e}", flush=True)
-    if contest.args.profile and contest.args.provider == CUDA:
-        print_kernels(runs["ortact"], contest.args.profile)
+    return runs["ortact"]
 
 
 def print_memory(contest: Contest) -> None:
@@ -160,7 +160,7 @@ def print_memory(contest: Contest) -> None:
 
 
 def print_operators(contest: Contest) -> None:
-    """The runtime's own profile: where nodes ran, and on the CPU which operators take the time."""
+    """The runtime's own profile: which operators take the time on the CPU."""
     prefix = str(contest.path.with_name("profile"))
     session = contest.session(enable_profiling=True, profile_file_prefix=prefix)
     for _ in range(3):
@@ -172,7 +172,6 @@ def print_operators(contest: Contest) -> None:
         if event["ts"] >= last and event.get("args", {}).get("provider") == CPU:
             times[event["args"]["op_name"]] += event["dur"]
             counts[event["args"]["op_name"]] += 1
-    print(f"  nodes on the CPU: {counts.total()}")
     for name, microseconds in times.most_common(contest.args.profile):
         print(f"  {microseconds:6} us {counts[name]:3}x {name}")
 
@@ -188,19 +187,24 @@ def main() -> int:
     args = parser.parse_args()
     args.provider = {"cpu": CPU, "cuda": CUDA}[args.provider]
     chosen = [c for c in CASES[args.provider] if any(part in str(c) for part in args.cases or [""])]
-    failed = not chosen
+    failed, to_profile = not chosen, {}
     for case in chosen:
         try:
             with tempfile.TemporaryDirectory() as folder:
                 contest = Contest(case, args, Path(folder))
-                print_times(contest)
+                run = print_times(contest)
                 if args.memory:
                     print_memory(contest)
-                if args.profile:
+                if args.profile and args.provider == CUDA:
+                    to_profile[case] = run
+                elif args.profile:
                     print_operators(contest)
         except Exception:  # go on with the other cases
             print(f"{case}: {traceback.format_exc(limit=-2)}")
             failed = True
+    for case, run in to_profile.items():  # last, as CUDA's profiler slows all later launches
+        print(case)
+        print_kernels(run, args.profile)
     return int(failed)
 
 

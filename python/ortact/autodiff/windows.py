@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from ortact.autodiff.arrays import at_least, crop, pad
+import numpy as np
+
+from ortact.autodiff.arrays import at_least, crop, pad, with_size
 from ortact.autodiff.tensor import Dim, Tensor
 
 # With fewer input channels, most of each vector of the CPU's direct convolution is padding.
 _MIN_DIRECT_CHANNELS = 8
+_MIN_BLOCK = 4
 _TO_THE_START = -(2**62)
 
 
@@ -78,6 +81,8 @@ def spread(small: Tensor, weights: Tensor, w: Window) -> Tensor:
         pads = [reach - amount for reach, amount in zip(w.reach * 2, w.pads, strict=True)]
         mirrored = _mirrored(weights, w.group)
         return small.op.Conv(small, mirrored, pads=pads, dilations=w.dilations, group=w.group)
+    if _suits_blocks(weights, w):
+        return _spread_in_blocks(small, weights, w)
     ends = map(_transposed_ends, w.strides, w.before, w.after, w.overhang)
     trims, extras, missing = map(list, zip(*ends, strict=True))
     result = small.op.ConvTranspose(
@@ -92,6 +97,63 @@ def spread(small: Tensor, weights: Tensor, w: Window) -> Tensor:
     small.op.declare(result, [None] * small.rank)
     starts = [before - trim for before, trim in zip(w.before, trims, strict=True)]
     return crop(pad(result, [0] * len(missing), missing), starts, w.large)
+
+
+def _suits_blocks(weights: Tensor, w: Window) -> bool:
+    """Whether this is an image's first layer, whose few channels ConvTranspose is slow with."""
+    if not all(isinstance(size, int) for size in (*weights.shape, *w.pads)):
+        return False
+    return (
+        (w.group, list(w.dilations)) == (1, [1, 1])
+        and weights.shape[1] < _MIN_DIRECT_CHANNELS
+        and all(max(before, 1) < size for before, size in zip(w.before, w.kernel, strict=True))
+    )
+
+
+class _BlockAxis(NamedTuple):
+    """One axis of a Conv whose channels are the pixels of a block of the large tensor."""
+
+    taps: np.ndarray  # for each pixel and position in its kernel: the original tap, or one beyond
+    stride: int
+    before: int
+    after: int
+    shift: int  # how far the first block starts before the large tensor
+
+
+def _block_axis(kernel: Any, stride: int, before: Any, after: Any, large: Dim, small: Dim) -> Any:
+    step, shift = -(-_MIN_BLOCK // stride), before % stride
+    block, before = step * stride, before - shift
+    first, last = -((kernel - 1 - before) // stride), (block - 1 + before) // stride
+    taps = np.arange(block)[:, None] + before - stride * np.arange(first, last + 1)
+    if isinstance(large, int) and isinstance(small, int):
+        missing = (large + shift - 1) // block * step - small
+    else:  # enough for any size
+        missing = (kernel - 2 - before - after) // stride
+    taps = np.where((taps >= 0) & (taps < kernel), taps, kernel)
+    return _BlockAxis(taps, step, -first, max(missing + last + 1, 0), shift)
+
+
+def _spread_in_blocks(small: Tensor, weights: Tensor, w: Window) -> Tensor:
+    op, (outputs, channels, *_) = small.op, weights.dims
+    rows, columns = map(_block_axis, w.kernel, w.strides, w.before, w.after, w.large, w.small)
+    for axis, taps in ((3, columns.taps), (2, rows.taps)):
+        zeros = op.full(with_size(weights.dims, axis, 1), 0, weights.dtype)
+        weights = op.Gather(op.Concat(weights, zeros, axis=axis), op.constant(taps), axis=axis)
+    (tall, wide), kernel = zip(rows.taps.shape, columns.taps.shape, strict=True)
+    weights = weights.transpose(1, 2, 4, 0, 3, 5)
+    blocks = op.Conv(
+        small,
+        weights.reshape([channels * tall * wide, outputs, *kernel]),
+        strides=[rows.stride, columns.stride],
+        pads=[rows.before, columns.before, rows.after, columns.after],
+    )
+    batch, _, height, width = op.declare(blocks, [None] * 4).dims
+    # The runtime is ten times faster at moving single axes than at DepthToSpace.
+    planes = batch * channels
+    lines = blocks.reshape([planes * tall, wide, height * width]).transpose(0, 2, 1)
+    image = lines.reshape([planes, tall, height, width * wide]).transpose(0, 2, 1)
+    image = image.reshape([batch, channels, height * tall, width * wide])
+    return crop(image, [rows.shift, columns.shift], w.large)
 
 
 def _transposed_ends(stride: int, before: Dim, after: Dim, overhang: Dim) -> tuple[int, int, int]:
