@@ -26,6 +26,13 @@ _RULES = (
     (activations.hard_shrink, ("Shrink", "Where", "Mul", "Add")),
     (maxout, ("Max", "ReduceMax", "MaxPool", *RESHAPES)),
 )
+# Every pattern contains one of these, so a model with none need not be analysed.
+SIGNS = frozenset(
+    (
+        *("Mish", "Softplus", "Log", "LRN", "AveragePool"),
+        *("Shrink", "Abs", "Or", "And", "Max", "ReduceMax", "MaxPool"),
+    )
+)
 
 
 def find(facts: Facts, graph: ir.Graph) -> Report:

@@ -20,6 +20,7 @@ from ortact.rewrite.terms import Refusal, Term
 
 ALL_STEPS: tuple[Step, ...] = ("bias", "add_before", "relu", "add_after")
 
+CHEAP_OPS = ("Relu", "Clip", "Sigmoid", "Tanh", "LeakyRelu")
 # The CPU provider applies these inside its Conv. On CUDA the bias is a pass of its own.
 CHEAP_FORMULAS: dict[str, tuple[type[Formula], ...]] = {
     "CPUExecutionProvider": (),
@@ -67,7 +68,7 @@ def _formula(
         operator = OPERATORS[node.op_type]
         plain = not operator.fused and not operator.is_gradient
         return (operator.formula, nodes.attributes(node)) if plain else None
-    if not cheap or not is_op(node, "Relu", "Clip", "Sigmoid", "Tanh", "LeakyRelu"):
+    if not cheap or not is_op(node, *CHEAP_OPS):
         return None
     root = Term(facts, node.outputs[0], node.outputs[0].dtype)
     match = cheap_activation(root)

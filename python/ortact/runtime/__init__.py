@@ -19,7 +19,7 @@ from ortact import files, library
 from ortact.errors import OrtactError
 from ortact.rewrite.normalize import tidy
 from ortact.runtime import blocked, skeleton
-from ortact.runtime.planning import Plan, plan
+from ortact.runtime.planning import Plan, has_gradients, plan
 from ortact.runtime.providers import Choice, Provider, choose, one_line
 
 RUNTIME_ERRORS: tuple[type[Exception], ...] = (
@@ -70,6 +70,9 @@ class Session(onnxruntime.InferenceSession):
             else:
                 folder = tempfile.TemporaryDirectory(prefix="ortact-", ignore_cleanup_errors=True)
                 source = _staged(planned, model, registered, Path(stack.enter_context(folder)))
+            if planned.model is not None and has_gradients(planned.model):
+                # The second run would allocate its pattern's block beside the first run's arena.
+                stack.enter_context(_changed(registered, enable_mem_pattern=False))
             choice = planned.providers
             del loaded, planned
             if heavy:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ortact import portable
-from ortact.operators import DOMAIN
+from ortact import files, portable
+from ortact.operators import DOMAIN, OPERATORS
 from ortact.rewrite import fusion
 from ortact.rewrite.facts import is_op
-from ortact.rewrite.finding import find
+from ortact.rewrite.finding import SIGNS, find
 from ortact.rewrite.normalize import normalize, tidy
 from ortact.rewrite.sizes import Shape
 from ortact.runtime import blocked, channels_last
@@ -31,11 +31,21 @@ def plan(model: ir.Model, providers: Choice) -> Plan:
     portable.attach(model)
     first, options = next(iter(providers.items()))
     if first == CPU:
-        return _for_cpu(model, providers)
+        return _for_cpu(model, providers) if _may_change(model) else Plan(None, providers)
     if first == CUDA and not cuda_status(device_of(options)).kernel_problem:
-        return _for_cuda(model, providers)
+        promising = _may_change(model, "Conv", *fusion.CHEAP_OPS)
+        return _for_cuda(model, providers) if promising else Plan(None, providers)
     # Our nodes would land on the CPU, with a copy on either side.
     return Plan(portable.standardize(model) if DOMAIN in model.opset_imports else None, providers)
+
+
+def has_gradients(model: ir.Model) -> bool:
+    return any(OPERATORS[node.op_type].is_gradient for node in _ours(model.graph))
+
+
+def _may_change(model: ir.Model, *more_signs: str) -> bool:
+    used = {node.op_type for graph in files.all_graphs(model) for node in graph}
+    return DOMAIN in model.opset_imports or not used.isdisjoint((*SIGNS, *more_signs))
 
 
 def _for_cpu(model: ir.Model, providers: Choice) -> Plan:
