@@ -231,7 +231,8 @@ def _usable(tensor: ir.ExternalTensor, label: str, model: Path | None) -> ir.Ten
         raise OrtactError(f"{label} names external data outside its folder: {str(data)!r}")
     if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:  # onnx_ir would not read it
         raise OrtactError(
-            f"the external data {tensor.path!r} must be a regular file without other hard links"
+            f"the external data {tensor.path!r} must be a regular file without other hard links: "
+            "use a copy"
         )
     needed = (tensor.offset or 0) + tensor.nbytes
     if status.st_size < needed:

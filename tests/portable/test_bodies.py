@@ -10,6 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import ortact
 from ortact.operators import ACTIVATIONS, ELEMENT_TYPES, OPERATORS
@@ -21,11 +22,25 @@ from portable.runners import (
     run_standardized,
 )
 
-NEWEST_OPSET = 26
+
+def runtime_loads(opset):
+    g = ortact.GraphBuilder(opset)
+    try:
+        return bool(run_plain(g.build(y=g.op.Neg(1.0)), {}))
+    except Fail:
+        return False
+
+
+NEWEST_OPSET = next(filter(runtime_loads, range(onnx.defs.onnx_opset_version(), 0, -1)))
 INF, NAN = math.inf, math.nan
 RUNNERS = pytest.mark.parametrize("run", [run_plain, run_reference, run_standardized])
 # Half types are rounded once, so two results may be neighbours.
 RELATIVE = {"float32": 1e-5, "float64": 1e-13, "float16": 2**-10, "bfloat16": 2**-7}
+REQUIRED_ATTRIBUTES = {
+    "Maxout": {"groups": 3},
+    "LRN": {"size": 4, "alpha": 0.5},
+    "MaxPool": {"kernel_h": 2, "kernel_w": 3, "pad_w": 1},
+}
 
 
 class Case:
@@ -63,9 +78,7 @@ def add_every_operator(case, dtype, shape, operators):
     bias = case.input(random.normal(size=shape[1]), dtype)
     narrow = case.input(random.normal(size=(shape[0], shape[1] // 3, *shape[2:])), dtype)
     for name in operators:
-        attributes = {"Maxout": {"groups": 3}, "LRN": {"size": 4, "alpha": 0.5}}.get(
-            OPERATORS[name].formula.__name__, {}
-        )
+        attributes = REQUIRED_ATTRIBUTES.get(OPERATORS[name].formula.__name__, {})
         named = {"X": x, "Y": x, "B": bias, "R": other, "dY": narrow if "Maxout" in name else other}
         case.add(name, *(named[input] for input in OPERATORS[name].inputs), **attributes)
 
@@ -73,7 +86,7 @@ def add_every_operator(case, dtype, shape, operators):
 @functools.cache
 def every_operator(opset, dtype):
     case = Case(opset)
-    add_every_operator(case, dtype, (2, 6, 3), OPERATORS)
+    add_every_operator(case, dtype, (2, 6, 3, 2), OPERATORS)
     return case
 
 
@@ -86,16 +99,18 @@ def test_every_operator_matches_its_kernel(run, opset, dtype):
     every_operator(opset, dtype).compare(run, RELATIVE[dtype], RELATIVE[dtype])
 
 
-def test_bodies_on_each_provider(provider):
-    case = every_operator(NEWEST_OPSET, "float32")
-    case.compare(functools.partial(run_plain, provider=provider), 1e-5, 1e-5)
+@pytest.mark.parametrize(("opset", "dtype"), [(13, "float16"), (18, "float32"), (22, "bfloat16")])
+def test_bodies_on_each_provider(provider, opset, dtype):
+    run = functools.partial(run_plain, provider=provider)
+    every_operator(opset, dtype).compare(run, RELATIVE[dtype], RELATIVE[dtype])
 
 
 def test_every_opset_passes_the_full_check_and_runs(tmp_path):
     models = [every_operator(9, "float16").model, every_operator(NEWEST_OPSET, "float32").model]
     for opset in range(9, NEWEST_OPSET + 1):
         case = Case(opset)
-        add_every_operator(case, "float32", (2, 6, 3), ["BiasMishGrad", "Maxout", "LRNGrad"])
+        some = ["BiasMishGrad", "Maxout", "LRNGrad", "MaxPoolGrad"]
+        add_every_operator(case, "float32", (2, 6, 3, 2), some)
         case.compare(run_plain, 1e-5, 1e-5)
         models += [case.model, ortact.standardize(case.model)]
     check_as_a_stranger(tmp_path, *models)
