@@ -58,9 +58,10 @@ class Contest:
         model = ortact.gradient(case.build(), "y", "x")
         ortact.save(model, self.path)
         random = np.random.default_rng(0)
+        shapes: dict[Any, Any] = {value.name: value.shape for value in model.graph.inputs}
         self.feeds = {
-            str(value.name): random.standard_normal(value.shape, np.float32).astype(case.dtype)  # type: ignore[call-overload]
-            for value in model.graph.inputs
+            name: random.standard_normal(tuple(shape), np.float32).astype(case.dtype)
+            for name, shape in shapes.items()
         }
 
     def contenders(self) -> dict[str, Callable[[], Contender]]:

@@ -1,5 +1,6 @@
 """Every rule but those of sliding windows: first and second derivatives, static and dynamic."""
 
+import functools
 import zlib
 
 import numpy as np
@@ -137,6 +138,33 @@ CASES = [
     linear("y = GlobalAveragePool(x)", IMAGE),
     single("y = GlobalMaxPool(x)", lambda x: x.amax((2, 3), keepdim=True), IMAGE),
     single("y = GlobalLpPool<p = 3>(x)", lambda x: x.norm(3, (2, 3), keepdim=True), IMAGE),
+    # Losses
+    *(
+        single(
+            f'y = {op}<reduction = "{reduction}", ignore_index = {ignored}>(x, labels, weights)',
+            functools.partial(
+                loss,
+                target=torch.tensor(labels),
+                weight=torch.tensor([1, 2, 0.5]).double(),
+                reduction=reduction,
+                ignore_index=ignored,
+            ),
+            labels=labels,
+            weights=np.array([1, 2, 0.5], F32),
+        )
+        for op, loss in [
+            ("SoftmaxCrossEntropyLoss", functional.cross_entropy),
+            ("NegativeLogLikelihoodLoss", functional.nll_loss),
+        ]
+        for reduction, ignored in [("mean", -100), ("sum", 1), ("none", 7)]
+        for labels in [[[0, 2, ignored, 1], [2, 2, 1, 0]]]
+    ),
+    single(
+        "y = SoftmaxCrossEntropyLoss(x, labels)",
+        lambda x: functional.cross_entropy(x, torch.tensor([2, 0])),
+        {"x": (2, 3)},
+        labels=[2, 0],
+    ),
     # Matrices
     *(
         case(
@@ -231,6 +259,7 @@ def test_rule(provider, is_dynamic, text, shapes, positive, dtype, constants, op
         ("y = ReduceProd(x, axes)", lambda x: x.prod(1, keepdim=True)),
         ("y = ReduceL2(x, axes)", lambda x: x.norm(2, 1, keepdim=True)),
         ("y = Clip(x, zero, two)", lambda x: x.clamp(0, 2)),
+        ("y = Clip(x, zero, six)", functional.relu6),
         ("y = Pow(x, zero)", lambda x: x ** torch.zeros(())),
         ("y = Pow(x, two)", lambda x: x**2),
         ("y = Abs(x)", torch.abs),
@@ -239,7 +268,7 @@ def test_rule(provider, is_dynamic, text, shapes, positive, dtype, constants, op
 )
 def test_ties_and_zeros_follow_pytorch(provider, text, reference):
     x = np.array([[0, 2, 2], [0, 0, 3], [0, 0, 0], [-1, 0, 1]], F32)
-    model = build(text, {"x": x}, {"zero": F32(0), "two": F32(2), "axes": [1]})
+    model = build(text, {"x": x}, {"zero": F32(0), "two": F32(2), "six": F32(6), "axes": [1]})
     leaf = torch.tensor(x, requires_grad=True)
     y = reference(leaf)
     y.sum().backward()

@@ -68,7 +68,7 @@ def gradient(
     op = Emitter(graph, facts, _all_names(result) | {name + suffix for name in (of, *names)})
     values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
     sources = {name: values[target] for name, target in targets.items()}
-    del graph.outputs[output_count:]
+    graph.outputs[:] = graph.outputs[:output_count]  # `del` would leave them marked as outputs
     scaffolding = [] if trainable else graph.inputs[input_count:]
 
     gradients = backward(op, values[of], _seed(op.wrap(values[of]), of + suffix), sources)
@@ -136,12 +136,12 @@ def _prepare(model: ir.Model, of: str, wrt: Sequence[str], suffix: str) -> dict[
     if not values[of].is_graph_output():
         graph.outputs.append(values[of])
     model.opset_imports[_PIN_DOMAIN] = 1
+    raise_opset(model)
     rewrite.recognize(model)
     for node in model.graph:
         if node.domain == _PIN_DOMAIN:
             node.domain = ""
     model.opset_imports.pop(_PIN_DOMAIN, None)
-    raise_opset(model)
     return targets
 
 

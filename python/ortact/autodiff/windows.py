@@ -101,13 +101,11 @@ def spread(small: Tensor, weights: Tensor, w: Window) -> Tensor:
 
 def _suits_blocks(weights: Tensor, w: Window) -> bool:
     """Whether this is an image's first layer, whose few channels ConvTranspose is slow with."""
-    if not all(isinstance(size, int) for size in (*weights.shape, *w.pads)):
+    sizes: Any = (*weights.shape, *w.pads)
+    if (w.group, *w.dilations) != (1, 1, 1) or not all(isinstance(size, int) for size in sizes):
         return False
-    return (
-        (w.group, list(w.dilations)) == (1, [1, 1])
-        and weights.shape[1] < _MIN_DIRECT_CHANNELS
-        and all(max(before, 1) < size for before, size in zip(w.before, w.kernel, strict=True))
-    )
+    _, channels, height, width, top, left, *_ = sizes
+    return bool(channels < _MIN_DIRECT_CHANNELS and max(top, 1) < height and max(left, 1) < width)
 
 
 class _BlockAxis(NamedTuple):
@@ -120,7 +118,9 @@ class _BlockAxis(NamedTuple):
     shift: int  # how far the first block starts before the large tensor
 
 
-def _block_axis(kernel: Any, stride: int, before: Any, after: Any, large: Dim, small: Dim) -> Any:
+def _block_axis(
+    kernel: Any, stride: int, before: Any, after: Any, large: Dim, small: Dim
+) -> _BlockAxis:
     step, shift = -(-_MIN_BLOCK // stride), before % stride
     block, before = step * stride, before - shift
     first, last = -((kernel - 1 - before) // stride), (block - 1 + before) // stride

@@ -109,6 +109,9 @@ def extremum(s: Step) -> Tensor:
 
 @rule("Clip")
 def clip(s: Step) -> Tensor:
+    bounds = [bound.constant if (bound := s.optional(index)) else None for index in (1, 2)]
+    if bounds == [0, 6]:  # how exporters write Relu6
+        return s.op.ours("Relu6Grad", s.y, s.dy)
     return s.dy.where(s.op.Equal(s.x, s.y))
 
 

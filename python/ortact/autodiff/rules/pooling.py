@@ -9,7 +9,7 @@ from typing import Any
 from ortact import nodes
 from ortact.autodiff.arrays import pad, product, scatter_add
 from ortact.autodiff.table import Step, rule
-from ortact.autodiff.tensor import Tensor
+from ortact.autodiff.tensor import Dim, Tensor
 from ortact.autodiff.windows import Window, convolve, spread, window
 from ortact.errors import OrtactError
 from ortact.operators import DOMAIN, OPERATORS
@@ -20,7 +20,8 @@ def max_pool(s: Step) -> Tensor:
     """Each window's first maximum takes its gradient."""
     x, dy, geometry = s.x, s.dy, _pool_window(s)
     if (settings := _kernel_settings(geometry)) is None:
-        _, indices = s.op.emit_many("MaxPool", 2, x, **s.attributes | {"storage_order": 0})
+        row_major: dict[str, Any] = s.attributes | {"storage_order": 0}
+        _, indices = s.op.emit_many("MaxPool", 2, x, **row_major)
         count = product(dy.dims)
         flat = scatter_add(dy.reshape([count]), indices.reshape([count]), 0, [product(x.dims)])
         return flat.reshape(x.dims)
@@ -34,7 +35,11 @@ def _kernel_settings(w: Window) -> dict[str, Any] | None:
     """MaxPoolGrad's attributes, if it can do this pool. A line is an image of one row."""
     if len(w.kernel) > 2 or set(w.dilations) != {1}:
         return None
-    given = {"kernel": [1, *w.kernel], "stride": [1, *w.strides], "pad": [0, *w.before]}
+    given: dict[str, list[Dim]] = {
+        "kernel": [1, *w.kernel],
+        "stride": [1, *w.strides],
+        "pad": [0, *w.before],
+    }
     settings = {
         f"{name}_{side}": size
         for name, sizes in given.items()
