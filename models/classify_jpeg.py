@@ -5,7 +5,8 @@
 The classifier takes RGB images as [N, 3, height, width], normalised as for ImageNet. Without
 --model it is AlexNet with random weights, which shows the wiring but recognises nothing.
 
-On a damaged JPEG, the decoder of onnxruntime-extensions 0.15 can end the process with exit(1).
+The decoder of onnxruntime-extensions 0.15 corrupts memory on a grey JPEG, and ends the process on
+a damaged one. Give it only files that you trust.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import onnxruntime_extensions
+from PIL import Image
 
 import ortact
 from models import networks
@@ -27,13 +29,16 @@ from ortact.runtime import explaining
 MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(3, 1, 1)
 DEVIATION = np.array([0.229, 0.224, 0.225], np.float32).reshape(3, 1, 1)
 USUAL_SIZE = 224
-JPEG_SIGNATURE = b"\xff\xd8\xff"
 
 
 def decoder(opset: int, image: ir.Value) -> onnx.ModelProto:
     """From the bytes `jpeg` to `image`, the classifier's input."""
     if opset < 13 or image.shape is None or len(image.shape) != 4 or image.dtype is None:
         raise ortact.OrtactError("the classifier needs opset 13 or later and an input of rank 4")
+    if isinstance(image.shape[1], int) and image.shape[1] != 3:
+        raise ortact.OrtactError(
+            f"the classifier must take [N, 3, height, width], not {image.shape}"
+        )
     size = [dim if isinstance(dim, int) else USUAL_SIZE for dim in image.shape[2:]]
     g = ortact.GraphBuilder(opset)
     bgr = g.opset("com.microsoft.extensions").DecodeImage(g.input("jpeg", "uint8", ["bytes"]))
@@ -72,16 +77,21 @@ def jpeg_session(classifier: files.ModelSource) -> onnxruntime.InferenceSession:
     return ortact.session(whole, options=options)
 
 
+def read_jpeg(path: Path) -> np.ndarray:
+    """The file's bytes, if its header shows that the decoder can take it."""
+    with Image.open(path) as image:
+        if image.format not in ("JPEG", "MPO") or image.mode != "RGB":
+            raise ortact.OrtactError(f"{str(path)!r} is not a JPEG with three colour channels")
+    return np.fromfile(path, np.uint8)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jpeg", type=Path)
     parser.add_argument("--model", help="an ONNX classifier")
     args = parser.parse_args()
     try:
-        data = args.jpeg.read_bytes()
-        if not data.startswith(JPEG_SIGNATURE):
-            raise ortact.OrtactError(f"{str(args.jpeg)!r} is not a JPEG file")
-        jpeg = np.frombuffer(data, np.uint8)
+        jpeg = read_jpeg(args.jpeg)
         session = jpeg_session(args.model or networks.build("alexnet"))
         with explaining("cannot classify the image"):
             label, probabilities = session.run(["label", "probabilities"], {"jpeg": jpeg})

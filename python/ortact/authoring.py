@@ -35,10 +35,25 @@ def make_node(
     return ir.to_proto(node)
 
 
+class _OrderedSchema:
+    """ONNX lists attributes alphabetically, so a positional one would land on the wrong name."""
+
+    def __init__(self, name: str) -> None:
+        self._schema = onnx.defs.get_schema(name, VERSION, DOMAIN)
+        names = (attribute.name for attribute in OPERATORS[name].attributes)
+        self.attributes = {name: self._schema.attributes[name] for name in names}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._schema, name)
+
+
 class _EagerOp(Op):
     """An operator that also runs when a script is called on arrays, to debug it."""
 
-    def __call__(self, *inputs: Any, **attributes: Any) -> Tensor:
+    def __call__(self, *arguments: Any, **attributes: Any) -> Tensor:
+        operator = OPERATORS[self.name]
+        inputs, rest = arguments[: len(operator.inputs)], arguments[len(operator.inputs) :]
+        attributes |= zip((a.name for a in operator.attributes[: len(rest)]), rest, strict=True)
         arrays = [x.value if isinstance(x, Tensor) else np.asarray(x) for x in inputs]
         g = GraphBuilder()
         model = g.build(y=g.apply(self.name, *arrays, **attributes))
@@ -51,7 +66,11 @@ class _Operators(Opset):
     def __getattr__(self, name: str) -> Op:
         if name not in OPERATORS:
             raise AttributeError(f"the {DOMAIN} domain has no operator {name!r}")
-        return _EagerOp(self, name)
+        schema: Any = _OrderedSchema(name)
+        return _EagerOp(self, name, schema)
+
+    def __getitem__(self, name: str) -> Op | None:
+        return getattr(self, name, None)
 
 
 schemas.register()

@@ -91,6 +91,26 @@ def test_scripts_run_eagerly_and_finish():
     assert_runs_everywhere(ortact.finish(network.to_model_proto()), {"x": X}, expected)
 
 
+def test_a_script_of_only_our_operators_with_positional_attributes():
+    @onnxscript.script()
+    def network(x: FLOAT[1, 4]) -> FLOAT[1, 2]:
+        return ops.Maxout(ops.HardShrink(x, 1.0), 2)
+
+    np.testing.assert_array_equal(network(X), [[0, 3]])
+    assert_runs_everywhere(ortact.finish(network.to_model_proto()), {"x": X}, [[0, 3]])
+
+
+def test_a_script_called_from_the_builder(tmp_path):
+    @onnxscript.script()
+    def negated(x):
+        return op.Neg(ops.Mish(x))
+
+    g = ortact.GraphBuilder()
+    model = g.build(y=g.relu(g.call(negated, g.input("x", "float32", ["N", 4]))))
+    check_as_a_stranger(tmp_path, model)
+    assert_runs_everywhere(model, {"x": X}, (-mish(X)).clip(0))
+
+
 @pytest.mark.parametrize("opset", [9, 13, 18])
 def test_the_kernel_is_taken_although_there_is_a_body(tmp_path, opset, provider):
     options = ortact.register(onnxruntime.SessionOptions())

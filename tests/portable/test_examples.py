@@ -72,10 +72,10 @@ def test_the_jpeg_command(jpeg, tmp_path, monkeypatch, capsys):
     Path("photo.jpg").write_bytes(jpeg)
     classify_jpeg.main()
     assert re.fullmatch(r"class \d+ with probability 0\.\d+\n", capsys.readouterr().out)
-    Path("photo.jpg").write_bytes(b"not a picture, but some text")
+    Image.new("L", (95, 95)).save("photo.jpg")
     with pytest.raises(SystemExit, match="1"):
         classify_jpeg.main()
-    assert "is not a JPEG" in capsys.readouterr().err
+    assert "three colour channels" in capsys.readouterr().err
 
 
 def test_the_cpp_program_runs_the_kernels(tmp_path):

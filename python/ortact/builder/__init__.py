@@ -14,7 +14,7 @@ import onnx_ir as ir
 import onnxscript
 from onnx_ir.passes import common as passes
 
-from ortact import files, nodes, operators, portable
+from ortact import files, nodes, operators, portable, schemas
 from ortact.builder import conventions, methods, standard
 from ortact.builder.methods import Operand
 from ortact.errors import OrtactError
@@ -157,6 +157,10 @@ class GraphBuilder(onnxscript.GraphBuilder):
         _name_outputs(model.graph, list(outputs))
         passes.RemoveUnusedNodesPass()(model)
         passes.NameFixPass()(model)
+        if model.functions:  # the builder does not follow shapes through a call
+            for domain, _, _ in model.functions:
+                model.opset_imports.setdefault(domain, 1)
+            schemas.infer_shapes(model)
         portable.attach(model)
         return model
 

@@ -33,6 +33,7 @@ def finish(model: files.ModelSource) -> onnx.ModelProto | ir.Model:
     adds a function body for each operator in use.
     """
     result = files.load(model)
+    _settle_free_opset(result)
     schemas.infer_shapes(result)
     attach(result)
     return files.like(model, result)
@@ -82,6 +83,15 @@ def attach(model: ir.Model) -> None:
     functions = [*ours, *model.functions.values()]  # onnx.reference needs callees first
     model.functions.clear()
     model.functions.update((function.identifier(), function) for function in functions)
+
+
+def _settle_free_opset(model: ir.Model) -> None:
+    """Tools stamp a model of only our nodes with ONNX's newest opset, which runtimes may lack."""
+    if model.opset_imports.get("") == onnx.defs.onnx_opset_version() and all(
+        node.domain == DOMAIN for node in model.graph
+    ):
+        model.opset_imports[""] = DEFAULT_OPSET
+        model.ir_version = min(model.ir_version, _FUNCTIONS_IR_VERSION)
 
 
 def _our_nodes(owners: Iterable[ir.Graph | ir.Function]) -> Iterator[ir.Node]:
