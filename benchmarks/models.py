@@ -47,6 +47,8 @@ class Case:
         return "-".join(filter(None, (self.network, self.variant, self.dtype, f"b{self.batch}")))
 
     def build(self, variant: str = "") -> ir.Model:
+        if not variant and self.variant == "exported":
+            return self._exported()
         if self.network in networks.NETWORKS:
             variant = variant or self.variant or "standard"
             return networks.build(self.network, variant, dtype=self.dtype, batch=self.batch)
@@ -61,6 +63,15 @@ class Case:
                         min=ir.AttrFloat32("min", 0), max=ir.AttrFloat32("max", 6)
                     )
         return model
+
+    def _exported(self) -> ir.Model:
+        """The network as `torch.onnx.export` writes it."""
+        model = self.build("ortact")
+        x = torch.from_numpy(networks.sample_input(model))
+        module = pytorch.to_module(model)
+        program = torch.onnx.export(module, (x,), input_names=["x"], dynamo=True, verbose=False)
+        assert program is not None
+        return program.model
 
 
 _WITH_FLOOR = ("cspdarknet53", "alexnet", "googlenet", "zfnet")

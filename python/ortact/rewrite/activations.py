@@ -55,7 +55,8 @@ def softplus(term: Term) -> Match | None:
     if (found := _softplus(term)) is None or term.op == "ortact.Softplus":
         return None
     x, low, high = _clip(found.x)
-    plain = found.attributes["beta"] == 1 and found.attributes["threshold"] >= high
+    threshold = found.attributes["threshold"]
+    plain = found.attributes["beta"] == 1 and (threshold >= high or _is_smooth(threshold, term))
     if plain and 0 <= high == -low < math.inf:
         return Match(SoftRelu, x, {"threshold": high})
     return found
@@ -70,7 +71,7 @@ def hard_shrink(term: Term) -> Match | None:
         return None
     condition, kept, other = choice
     for negated, x, zero in ((False, kept, other), (True, other, kept)):
-        if x is None or not _is_zero(zero) or not (bounds := _bounds(condition, negated)):
+        if x is None or not _is_zero(zero, x) or not (bounds := _bounds(condition, negated)):
             continue
         sides: dict[float, float] = {}
         for bound in bounds:
@@ -136,13 +137,15 @@ def _switched_softplus(condition: Term, first: Term, second: Term) -> Match | No
             continue
         if (ratio := beta / (scale * bound.sign)) > 0:
             threshold = bound.limit * ratio
-            # Exactly at the threshold, the two branches differ by about exp(-threshold).
-            if not bound.strict and not close(
-                threshold + math.exp(-abs(threshold)), threshold, x.dtype
-            ):
+            if not bound.strict and not _is_smooth(threshold, x):
                 raise Refusal(Softplus, "it switches at its threshold, not above it")
             return Match(Softplus, x, {"beta": beta, "threshold": threshold})
     return None
+
+
+def _is_smooth(threshold: float, x: Term) -> bool:
+    """Whether softplus(x) rounds to x from `threshold` on. They differ by about exp(-x)."""
+    return threshold > 0 and close(threshold + math.exp(-threshold), threshold, x.dtype)
 
 
 def _log1p_exp(term: Term) -> tuple[Term, float, float] | None:
@@ -207,13 +210,13 @@ def _masked(term: Term) -> tuple[Term, Term] | None:
     return None
 
 
-def _is_zero(term: Term | None) -> bool:
+def _is_zero(term: Term | None, x: Term) -> bool:
     if term is None:
         return True
     # Exporters store zeros_like(x) whole, or compute it as x·0.
     if (array := term.facts.constant(term.identity[0], limit=2**26)) is not None:
         return not array.any()
-    return term.number == 0 or any(factor.number == 0 for factor in term.args("Mul"))
+    return term.number == 0 or any(a == x and b.number == 0 for a, b in term.pairs("Mul"))
 
 
 class _Bound(NamedTuple):

@@ -78,7 +78,9 @@ class Editor:
         return self.standard("Reshape", value, self.constant(np.array(shape, np.int64)))
 
     def add(self, node: ir.Node) -> ir.Value:
-        node.name = node.outputs[0].name = f"{self.anchor.outputs[0].name}/{node.op_type}"
+        node.name = f"{self.anchor.outputs[0].name}/{node.op_type}"
+        for value in node.outputs:
+            value.name = node.name  # `tidy` makes them unique
         self.graph.insert_before(self.anchor, node)
         shapes.infer(self.facts, node)
         return node.outputs[0]

@@ -13,6 +13,8 @@ from ortact.rewrite.sizes import Dim, Shape, Size
 
 # Enough for any bias. Weights beyond it are never read.
 MAX_KNOWN_ELEMENTS = 2**16
+# Exporters write this, or more, for "to the end".
+_LONGEST_AXIS = 2**31 - 1
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -76,7 +78,7 @@ class Facts:
         return None if array is None else array.ravel().tolist()
 
     def slices(self, node: ir.Node) -> dict[int, slice] | None:
-        """What a Slice takes from each axis that it names."""
+        """What a Slice takes from each axis that it does not take whole."""
         shape = self.shape(node.inputs[0])
         starts, ends = self.parameter(node, "starts", 1), self.parameter(node, "ends", 2)
         if not shape or starts is None or ends is None:
@@ -85,10 +87,15 @@ class Facts:
         steps = self.parameter(node, "steps", 4, [1] * len(starts))
         if axes is None or steps is None or 0 in steps:
             return None
-        return {
-            axis % len(shape): slice(start, end, step)
-            for axis, start, end, step in zip(axes, starts, ends, steps, strict=False)
-        }
+        cuts = {}
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=False):
+            dim = shape[axis % len(shape)]
+            whole = range(dim if isinstance(dim, int) else _LONGEST_AXIS)
+            if step < 0 and (start < -len(whole) or end >= _LONGEST_AXIS):
+                return None  # Python, ONNX and the runtime each clamp these in their own way
+            if whole[start:end:step] != whole:
+                cuts[axis % len(shape)] = slice(start, end, step)
+        return cuts
 
     def record(self, value: ir.Value, form: tuple[Dim | None, ...] | Size | None) -> None:
         """Note an inferred shape. The declared one only fills its gaps, as it may be stale."""

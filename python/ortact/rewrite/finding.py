@@ -24,7 +24,7 @@ _RULES = (
     (lrn, ("LRN", "Mul", "Div")),
     (activations.softplus, ("Softplus", "Log", "Mul", "Div", "Neg", "Add", "Where")),
     (activations.hard_shrink, ("Shrink", "Where", "Mul", "Add")),
-    (maxout, ("Max", "ReduceMax", "MaxPool", *RESHAPES)),
+    (maxout, ("Max", "ReduceMax", "MaxPool", "Cast", *RESHAPES)),
 )
 # Every pattern contains one of these, so a model with none need not be analysed.
 SIGNS = frozenset(

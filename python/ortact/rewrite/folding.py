@@ -116,9 +116,9 @@ def _moved(facts: Facts, node: ir.Node, arrays: list[Any], shape: tuple[int, ...
         case "Gather":
             return [] if arrays[1].dtype == object else [np.take(data, arrays[1], axis)]
         case "Slice":
-            taken = facts.slices(node)
-            whole = slice(None)
-            return [data[tuple(taken.get(a, whole) for a in range(data.ndim))]] if taken else []
+            if (cuts := facts.slices(node)) is None:
+                return []
+            return [data[tuple(cuts.get(a, slice(None)) for a in range(data.ndim))]]
         case "Split":
             parts: list[Any] = [facts.shape(value) for value in node.outputs]
             return np.split(data, np.cumsum([part[axis] for part in parts[:-1]], dtype=int), axis)

@@ -33,25 +33,32 @@ class _Section(NamedTuple):
 
 
 def maxout(term: Term) -> Match | None:
-    facts, node = term.facts, unreshaped(term.value).producer()
+    facts, node = term.facts, unreshaped(_uncast(term, unreshaped(term.value))).producer()
     if node is None or (shape := facts.shape(term.value)) is None:
         return None
-    if parts := _competitors(facts, node):
+    if parts := _competitors(term, node):
         reduction = _over_sections(facts, parts)
     else:
         reduction = _over_axis(facts, node)
     if reduction is None or reduction.groups < 2:
         return None
     close = False
-    for x in reversed(list(reshape_sources(reduction.source))):
+    for x in reversed(list(reshape_sources(_uncast(term, reduction.source)))):
         for axis, strided, result in _readings(reduction, facts.shape(x) or ()):
             if result == shape:
                 values = {"groups": reduction.groups, "axis": axis, "strided": strided}
-                return Match(Maxout, term.at(x), values)
+                return Match(Maxout, Term(facts, x, term.dtype), values)
             close |= len(result) == len(shape) and not sizes.is_static(shape)
     if close:
         raise Refusal(Maxout, "its result cannot be proved to keep the input's other dimensions")
     return None
+
+
+def _uncast(root: Term, value: ir.Value | None) -> ir.Value:
+    """`value` before any Casts that only round: PyTorch reduces float16 in float32."""
+    assert value is not None
+    source, perm = Term(root.facts, value, root.dtype).identity
+    return value if perm else source
 
 
 def _readings(reduction: _Reduction, shape: Shape) -> list[tuple[int, int, Shape]]:
@@ -95,6 +102,18 @@ def _reduced_axis(facts: Facts, node: ir.Node) -> int | None:
     return axes[0] % len(shape) if shape and axes and len(axes) == 1 else None
 
 
+def tiling_window(node: ir.Node) -> list[int] | None:
+    """The window of a MaxPool whose windows neither overlap nor leave gaps."""
+    kernel = list(attribute(node, "kernel_shape", ())) if is_op(node, "MaxPool") else None
+    tiles = (
+        kernel == list(attribute(node, "strides", ()))
+        and not any(attribute(node, "pads", ()))
+        and set(attribute(node, "dilations", [1])) == {1}
+        and not any(map(use_count, node.outputs[1:]))
+    )
+    return kernel if tiles and kernel and min(kernel) > 0 else None
+
+
 def _over_axis(facts: Facts, node: ir.Node) -> _Reduction | None:
     if not is_op(node, "ReduceMax", "MaxPool") or (source := node.inputs[0]) is None:
         return None
@@ -102,26 +121,21 @@ def _over_axis(facts: Facts, node: ir.Node) -> _Reduction | None:
         return None
     if (axis := _reduced_axis(facts, node)) is not None:
         return _reduction(facts, source, axis, shape[axis], strided=False)
-    kernel = list(attribute(node, "kernel_shape", ()))
+    kernel = tiling_window(node) or []
     wide = [axis for axis, extent in enumerate(kernel) if extent > 1]
-    plain = (
-        len(wide) == 1
-        and (len(kernel) == 1 or unreshaped(source) is not source)  # else it pools an image
-        and kernel == list(attribute(node, "strides", ()))
-        and not any(attribute(node, "pads", ()))
-        and set(attribute(node, "dilations", [1])) == {1}
-        and not any(map(use_count, node.outputs[1:]))
-    )
+    # With more axes and no reshape, it pools an image.
+    plain = len(wide) == 1 and (len(kernel) == 1 or unreshaped(source) is not source)
     if not plain or shape[1] != 1 or not isinstance(extent := shape[wide[0] + 2], int):
         return None
     groups = kernel[wide[0]]
     return None if extent % groups else _reduction(facts, source, wide[0] + 2, groups, False)
 
 
-def _competitors(facts: Facts, node: ir.Node) -> list[ir.Value]:
+def _competitors(root: Term, node: ir.Node) -> list[ir.Value]:
     """The tensors of which `node` is the maximum: a nest of Max, or a stack that is reduced."""
+    facts = root.facts
     if (axis := _reduced_axis(facts, node)) is not None:
-        stack = node.inputs[0].producer()  # type: ignore[union-attr]
+        stack = _uncast(root, node.inputs[0]).producer()
         if stack is None or not is_op(stack, "Concat"):
             return []
         forms = [facts.shape(value) for value in stack.inputs]
@@ -174,12 +188,7 @@ def _section(facts: Facts, value: ir.Value) -> _Section | None:
         return None
     axis = attribute(node, "axis", 0) % len(shape)
     if node.op_type == "Slice":
-        cuts = {
-            axis: cut
-            for axis, cut in (facts.slices(node) or {}).items()
-            if not _takes_all(cut, shape[axis])
-        }
-        if len(cuts) != 1:
+        if len(cuts := facts.slices(node) or {}) != 1:
             return None
         ((axis, cut),) = cuts.items()
     if not isinstance(extent := shape[axis], int) or not extent:
@@ -199,8 +208,3 @@ def _section(facts: Facts, value: ir.Value) -> _Section | None:
     step = indices[1] - indices[0] if len(indices) > 1 else 1
     run = range(indices[0], indices[-1] + 1, max(step, 1))
     return _Section(source, axis, run) if list(run) == indices else None
-
-
-def _takes_all(cut: slice, dim: Dim) -> bool:
-    extent = dim if isinstance(dim, int) else 2**31 - 1
-    return range(extent)[cut] == range(extent)

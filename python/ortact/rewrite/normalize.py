@@ -7,13 +7,14 @@ TorchScript LRN along a path, because each hides its shape behind an If.
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from ortact.operators import DOMAIN
 from ortact.rewrite import folding, shapes
-from ortact.rewrite.editing import remove_unused, subgraphs, use_count
-from ortact.rewrite.facts import Facts, attribute, is_op
+from ortact.rewrite.editing import Editor, remove_unused, subgraphs, use_count
+from ortact.rewrite.facts import Facts, attribute, is_op, operand
 from ortact.rewrite.validation import check_node
 
 # Larger results stay as the nodes that compute them, so that the file does not grow.
@@ -61,6 +62,8 @@ def _sweep(facts: Facts, graph: ir.Graph) -> None:
             continue
         if is_op(node, "If") and _settle(facts, node):
             continue
+        if is_op(node, "SequenceAt") and _slice_instead(facts, node):
+            continue
         _drop_type_references(node)
         for body in subgraphs(node):
             if is_op(node, "Loop", "Scan"):
@@ -101,7 +104,7 @@ def _simplify(facts: Facts, graph: ir.Graph, node: ir.Node) -> None:
     for value in node.outputs:
         if value.is_graph_output():
             continue
-        if is_op(node, "Identity") or (is_op(node, "Cast") and source.dtype == value.dtype):
+        if _does_nothing(facts, node, source):
             if source.type is None or facts.shape(source) is None:
                 source.type = source.type or value.type
                 facts.forms[source] = facts.forms[value]
@@ -112,6 +115,39 @@ def _simplify(facts: Facts, graph: ir.Graph, node: ir.Node) -> None:
             graph.insert_before(node, ir.node("Constant", [], {"value": tensor}, outputs=[stored]))
             _record_constant(facts, stored)
             value.replace_all_uses_with(stored)
+
+
+def _does_nothing(facts: Facts, node: ir.Node, source: ir.Value) -> bool:
+    if is_op(node, "Cast"):
+        return source.dtype == node.outputs[0].dtype
+    if is_op(node, "Slice"):
+        return facts.slices(node) == {}
+    if is_op(node, "Pad"):
+        return not any(facts.parameter(node, "pads", 1) or [1])
+    return is_op(node, "Identity")
+
+
+def _slice_instead(facts: Facts, node: ir.Node) -> bool:
+    """Take one part of a SplitToSequence straight from its input."""
+    split, position = node.inputs[0].producer(), facts.constant(node.inputs[1])  # type: ignore[union-attr]
+    if split is None or not is_op(split, "SplitToSequence") or position is None:
+        return False
+    source, axis = split.inputs[0], attribute(split, "axis", 0)
+    shape, widths = facts.shape(source) or (), facts.constant(operand(split, 1))
+    if source is None or widths is None or not -len(shape) <= axis < len(shape):
+        return False
+    if not isinstance(extent := shape[axis], int) or position.size != 1 or (widths < 1).any():
+        return False
+    starts = np.cumsum([0, *widths[:-1]]) if widths.ndim else range(0, extent, int(widths))
+    if not -len(starts) <= (index := position.item()) < len(starts):
+        return False
+    editor, width = Editor(facts, node), widths[index] if widths.ndim else widths
+    bounds = (starts[index], starts[index] + width, axis)
+    constants = [editor.constant(np.array([bound], np.int64)) for bound in bounds]
+    part = editor.standard("Slice", source, *constants)
+    facts.forms[node.outputs[0]], node.outputs[0].type = facts.forms[part], part.type
+    editor.replace(part)
+    return True
 
 
 def _settle(facts: Facts, node: ir.Node) -> bool:

@@ -104,6 +104,9 @@ class Term:
         if node is not None and is_op(node, "ConstantOfShape"):
             fill = attribute(node, "value")
             return 0.0 if fill is None else float(fill.numpy().item())
+        if node is not None and is_op(node, "Exp"):  # how logaddexp(x, 0) spells its 1
+            inner = self.at(node.inputs[0])
+            return 1.0 if inner.op != "Exp" and inner.number == 0 else None
         array = self.facts.constant(value)
         if array is None or not array.size or not (array == array.flat[0]).all():
             return None
