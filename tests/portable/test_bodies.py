@@ -116,7 +116,7 @@ def test_every_opset_passes_the_full_check_and_runs(tmp_path):
     check_as_a_stranger(tmp_path, *models)
 
 
-@pytest.mark.parametrize("run", [run_plain, run_reference])
+@RUNNERS
 @pytest.mark.parametrize("opset", [9, 18])
 @pytest.mark.parametrize("shape", [(0, 6, 3), (2, 6, 0, 0), (2, 0, 3), (1, 3)])
 def test_empty_and_tiny_tensors(run, opset, shape):
@@ -205,7 +205,7 @@ def test_any_rank_axis_and_window_in_one_model(data):
     for dtype in ("float32", "float64"):
         shape = data.draw(st.lists(st.integers(1, 3), min_size=1, max_size=5))
         axis = data.draw(st.integers(-len(shape), len(shape) - 1))
-        groups, size = data.draw(st.integers(1, 4)), data.draw(st.integers(1, 14))
+        groups, size = data.draw(st.integers(1, 6)), data.draw(st.integers(1, 14))
         narrow = case.input(random.normal(size=shape), dtype)
         shape[axis] *= groups
         x, dy = (case.input(random.integers(-3, 3, shape), dtype) for _ in range(2))
@@ -216,7 +216,9 @@ def test_any_rank_axis_and_window_in_one_model(data):
         case.add("MaxoutGrad", x, narrow, **maxout)
         case.add("BiasReluLRN", x, bias, alpha=2, **lrn)
         case.add("LRNGrad", x, dy, alpha=0.5, beta=1.3, bias=2, **lrn)
-    case.compare(data.draw(st.sampled_from([run_plain, run_reference])), 1e-5, 1e-6)
+    case.compare(
+        data.draw(st.sampled_from([run_plain, run_reference, run_standardized])), 1e-5, 1e-6
+    )
 
 
 def test_lrn_gradient_matches_autograd():

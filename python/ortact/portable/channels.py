@@ -9,6 +9,9 @@ import onnx_ir as ir
 
 from ortact.portable.tensor import INT64, Tensor, concat
 
+# Comparing slices is quicker than ONNX Runtime's reductions over a short middle axis.
+_MAX_UNROLLED_GROUPS = 4
+
 
 class Layout:
     """The dimensions of `x` around `axis`."""
@@ -37,7 +40,7 @@ def first_maximum_or_nan(rivals: Tensor, axis: int) -> Tensor:
 class Maxout:
     def __init__(self, x: Tensor, *, groups: Tensor, axis: Tensor, strided: Tensor) -> None:
         self._layout = layout = Layout(x, axis)
-        self._groups = groups.view(1)
+        self._groups, self._known_groups = groups.view(1), groups.known
         self._outputs = layout.channels / groups
         # The output channels count as outer ones if rivals are neighbours, else as inner ones.
         self._outer = (strided > 0).where(layout.outer, layout.outer * self._outputs)
@@ -46,10 +49,20 @@ class Maxout:
         self._largest = self._rivals.reduce("ReduceMax", 1)
 
     def value(self) -> Tensor:
+        return self._maximum().reshape(
+            self._layout.at_axis.where(self._outputs, self._layout.shape)
+        )
+
+    def _maximum(self) -> Tensor:
+        if self._known_groups is not None and self._known_groups <= _MAX_UNROLLED_GROUPS:
+            indices = (self._groups.lift(index) for index in range(self._known_groups))
+            best, *others = (self._rivals.take(index, axis=1) for index in indices)
+            for rival in others:
+                best = ((rival > best) | rival.is_nan()).where(rival, best)
+            return best
         # Not every ReduceMax passes a NaN on. A sum of magnitudes does, and makes none itself.
         nan = abs(self._rivals).reduce("ReduceSum", 1)
-        shape = self._layout.at_axis.where(self._outputs, self._layout.shape)
-        return nan.is_nan().where(nan, self._largest).reshape(shape)
+        return nan.is_nan().where(nan, self._largest)
 
     def gradient(self, dy: Tensor) -> Tensor:
         wins = self._groups.positions().view(-1, 1).equals(first_maximum_or_nan(self._rivals, 1))

@@ -36,7 +36,7 @@ class Trace:
         key = (dtype, array.shape, array.tobytes())
         if key not in self._nodes:
             self._nodes[key] = ir.node("Constant", [], {"value": ir.tensor(array)})
-        return Tensor(self, self._nodes[key].outputs[0], dtype)
+        return Tensor(self, self._nodes[key].outputs[0], dtype, known=array)
 
     def nodes_for(self, output: Tensor) -> list[ir.Node]:
         """The nodes that `output` needs, in order. The others let go of their inputs."""
@@ -74,6 +74,7 @@ class Tensor:
     trace: Trace
     value: ir.Value
     dtype: ir.DataType
+    known: np.ndarray | None = None  # a constant's value
 
     __add__, __radd__ = _binary("Add"), _binary("Add", swap=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swap=True)
