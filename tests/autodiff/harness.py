@@ -72,7 +72,10 @@ def by_torch(function, feeds, directions):
 def _autograd(total, inputs):
     if not total.requires_grad:
         return {name: torch.zeros_like(tensor) for name, tensor in inputs.items()}
-    return torch.autograd.grad(total, inputs, create_graph=True, materialize_grads=True)
+    found = torch.autograd.grad(
+        total, [*inputs.values()], create_graph=True, materialize_grads=True
+    )
+    return dict(zip(inputs, found, strict=True))
 
 
 def _arrays(tensors):

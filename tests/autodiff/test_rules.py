@@ -122,6 +122,9 @@ CASES = [
     case("y = GatherElements<axis = 1>(x, picks)", picks=[[[0, 1], [0, -1]]]),
     case("y, i = TopK(x, k)", k=[2]),
     case("y = ScatterElements(a, places, b)", {"a": (3, 2), "b": (1, 2)}, places=[[2, 0]]),
+    case("y = GatherND(x, picks)", picks=[[[0, 1], [-1, 2]], [[0, 1], [1, 0]]]),
+    case("y = GatherND<batch_dims = 1>(x, picks)", picks=[[2], [0]]),
+    case("y = ScatterND(x, places, b)", X | {"b": (2, 4)}, places=[[1, 0], [0, 2]]),
     case("y = Pad(x, pads, fill)", X | {"fill": ()}, pads=[0, 1, -1, 1, 0, 2]),
     case('y = Pad<mode = "reflect">(x, pads, "", axes)', pads=[2, 1, 3, 0], axes=[-1, 1]),
     case('y = Pad<mode = "edge">(x, pads)', pads=[0, 2, 0, 1, 0, 3]),
@@ -186,7 +189,16 @@ CASES = [
             ]
         )
     ),
+    case('y = Einsum<equation = "nck, ndk -> ncd">(x, x)'),
+    case('y = Einsum<equation = "...ij,...j">(x, b)', X | {"b": (1, 4)}),
+    case('y = Einsum<equation = "ijk,jl->l">(x, b)', X | {"b": (3, 2)}),
     # Normalisations
+    single(
+        "y = RMSNormalization<epsilon = 0.25>(x, s)",
+        lambda x, s: functional.rms_norm(x, (4,), s, 0.25),
+        X | {"s": (4,)},
+        opset=23,
+    ),
     single(
         "y = BatchNormalization<epsilon = 0.25>(x, s, b, m, v)",
         lambda x, s, b, m, v: ((x.movedim(1, -1) - m) / (v + 0.25).sqrt() * s + b).movedim(-1, 1),

@@ -96,13 +96,26 @@ def top_k(s: Step) -> Tensor:
     return scatter_add(s.dy, s.op.require_output(s.node, 1), s.attributes["axis"], s.x.dims)
 
 
-@rule("ScatterElements", input=None)
-def scatter_elements(s: Step) -> Tensor:
-    axis, reduction, indices = s.attributes["axis"], s.attributes["reduction"], s.input(1)
+@rule("ScatterElements", "ScatterND", input=None)
+def scatter(s: Step) -> Tensor:
+    given, indices = s.attributes, s.input(1)
+    reduction = given.pop("reduction")
     if reduction not in ("none", "add"):
         raise OrtactError(f"there is no gradient rule for reduction={reduction!r}")
     if s.index == 2:
-        return s.op.GatherElements(s.dy, indices, axis=axis)
+        return s.op.emit(s.node.op_type.replace("Scatter", "Gather"), s.dy, indices, **given)
     if reduction == "add":
         return s.dy
-    return s.op.ScatterElements(s.dy, indices, s.op.full_like(s.input(2), 0), axis=axis)
+    return s.op.emit(s.node.op_type, s.dy, indices, s.op.full_like(s.input(2), 0), **given)
+
+
+@rule("GatherND")
+def gather_nd(s: Step) -> Tensor:
+    """Gathering from a table of positions tells where each slice came from."""
+    indices, batch_dims, dims = s.input(1), s.attributes["batch_dims"], s.x.dims
+    if not isinstance(depth := indices.shape[-1], int):
+        raise OrtactError(f"the last size of {indices.value.name!r} is unknown")
+    picked, rest = dims[: batch_dims + depth], dims[batch_dims + depth :]
+    size, count = product(picked), product(indices.dims[:-1])
+    positions = s.op.GatherND(s.op.arange(size).reshape(picked), indices, batch_dims=batch_dims)
+    return put_back(s.dy.reshape([count, *rest]), positions.reshape([count]), 0, size).reshape(dims)

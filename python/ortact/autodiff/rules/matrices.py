@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import string
+
 from ortact.autodiff.arrays import product, sum_to
 from ortact.autodiff.table import Step, rule
 from ortact.autodiff.tensor import Tensor
+from ortact.errors import OrtactError
 
 
 @rule("Gemm")
@@ -52,3 +55,31 @@ def _transposed(matrices: Tensor) -> Tensor:
 def _rows(matrices: Tensor) -> Tensor:
     *batch, columns = matrices.dims
     return matrices if matrices.rank == 2 else matrices.reshape([product(batch), columns])
+
+
+@rule("Einsum", input=None)
+def einsum(s: Step) -> Tensor:
+    """The wanted operand and the result change places in the equation."""
+    operands = [s.input(index) for index in range(len(s.node.inputs))]
+    *terms, result = _spelled_out(s.attributes["equation"], [each.rank for each in operands])
+    own = terms[s.index]
+    if len(set(own)) < len(own):
+        raise OrtactError("there is no gradient rule for a diagonal")
+    terms[s.index], operands[s.index] = result, s.dy
+    shared = "".join(letter for letter in own if letter in "".join(terms))
+    gradient = s.op.Einsum(*operands, equation=f"{','.join(terms)}->{shared}")
+    if summed := [axis for axis, letter in enumerate(own) if letter not in shared]:
+        gradient = s.op.Unsqueeze(gradient, summed)
+    return sum_to(s.op.Expand(gradient, s.x.dims), s.x)
+
+
+def _spelled_out(equation: str, ranks: list[int]) -> list[str]:
+    """The letters of each operand and then of the result, with none left to an ellipsis."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    counts = zip([*terms, result], [*hidden, max(hidden)], strict=True)
+    return [term.replace("...", spare[:count][::-1]) for term, count in counts]

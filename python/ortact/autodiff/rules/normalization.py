@@ -11,9 +11,13 @@ def _mean(tensor: Tensor, axes: list[int]) -> Tensor:
     return tensor.op.ReduceMean(tensor, axes)
 
 
+def _centred(s: Step, tensor: Tensor, axes: list[int]) -> Tensor:
+    return tensor if s.node.op_type == "RMSNormalization" else tensor - _mean(tensor, axes)
+
+
 def _standardized(s: Step, x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
     """`x` with mean 0 and variance 1 over `axes`, and the deviation that it was divided by."""
-    centred = x.widened() - _mean(x.widened(), axes)
+    centred = _centred(s, x.widened(), axes)
     deviation = s.op.Sqrt(_mean(centred * centred, axes) + s.attributes["epsilon"])
     return centred / deviation, deviation
 
@@ -21,7 +25,7 @@ def _standardized(s: Step, x: Tensor, axes: list[int]) -> tuple[Tensor, Tensor]:
 def _through_statistics(s: Step, x: Tensor, upstream: Tensor, axes: list[int]) -> Tensor:
     """The gradient of `x`, given that of its standardised form."""
     standard, deviation = _standardized(s, x, axes)
-    centred = upstream - _mean(upstream, axes)
+    centred = _centred(s, upstream, axes)
     return ((centred - standard * _mean(upstream * standard, axes)) / deviation).cast(x.dtype)
 
 
@@ -33,7 +37,7 @@ def _channel_sum(s: Step, terms: Tensor) -> Tensor:
     return terms.sum([0, *range(2, terms.rank)], keepdims=False).cast(s.x.dtype)
 
 
-@rule("LayerNormalization", input=None)
+@rule("LayerNormalization", "RMSNormalization", input=None)
 def layer_normalization(s: Step) -> Tensor:
     x, dy = s.input(0), s.dy.widened()
     axes = list(range(s.attributes["axis"] % x.rank, x.rank))
