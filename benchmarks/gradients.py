@@ -6,6 +6,7 @@
 Ours starts from the file in standard operators. PyTorch runs in both layouts, with no gradients
 for the weights, and its better figure counts. Memory is all that a contender holds at its peak,
 weights included: resident memory on the CPU, and what the driver has handed out on CUDA.
+Errors are relative to PyTorch in float64, for the first image.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ CASES = {
     ],
 }
 
-# One run, and the input's gradient.
+# One run, and the input's gradient for the first image.
 Contender = tuple[Callable[[], object], np.ndarray]
 
 
@@ -54,7 +55,8 @@ class Contest:
     """One case's files and inputs. It can be sent to another process."""
 
     def __init__(self, case: Case, args: argparse.Namespace, folder: Path) -> None:
-        self.case, self.args, self.path = case, args, folder / "gradient.onnx"
+        self.case, self.args, self.path = case, args, folder / f"{case}.onnx"
+        self.device = "cuda" if args.provider == CUDA else "cpu"
         model = ortact.gradient(case.build(), "y", "x")
         ortact.save(model, self.path)
         random = np.random.default_rng(0)
@@ -66,7 +68,7 @@ class Contest:
 
     def contenders(self) -> dict[str, Callable[[], Contender]]:
         return {
-            "ortact": self._ours,
+            "ortact": self.ours,
             "PyTorch": partial(self._pytorch, torch.contiguous_format),
             "PyTorch NHWC": partial(self._pytorch, torch.channels_last),
         }
@@ -78,27 +80,39 @@ class Contest:
             setattr(options, name, value)
         return ortact.session(self.path, self.args.provider, options)
 
-    def _ours(self) -> Contender:
+    def ours(self) -> Contender:
         session = self.session()
-        return comparison.runner(session, self.feeds), session.run(["x_grad"], self.feeds)[0]
+        return comparison.runner(session, self.feeds), session.run(None, self.feeds)[1][0].copy()
+
+    def exact(self) -> np.ndarray:
+        """The first image's gradient in float64."""
+        torch.backends.cudnn.benchmark = False
+        x, upstream = (
+            torch.from_numpy(a[:1]).to(self.device).double() for a in self.feeds.values()
+        )
+        self._module().double()(x.requires_grad_()).backward(upstream)
+        assert x.grad is not None
+        return x.grad[0].cpu().numpy()
+
+    def _module(self) -> torch.nn.Module:
+        return pytorch.to_module(self.case.build("ortact")).to(self.device).requires_grad_(False)
 
     def _pytorch(self, layout: torch.memory_format) -> Contender:
         torch.set_num_threads(self.args.threads)
         torch.backends.cudnn.benchmark = True
         torch.backends.cuda.matmul.allow_tf32 = True  # as ONNX Runtime does
-        device = "cuda" if self.args.provider == CUDA else "cpu"
-        placed: dict[str, Any] = {"device": device, "memory_format": layout}
-        module = pytorch.to_module(self.case.build("ortact")).to(**placed).requires_grad_(False)
+        placed: dict[str, Any] = {"device": self.device, "memory_format": layout}
+        module = self._module().to(**placed)
         x = torch.from_numpy(self.feeds["x"]).to(**placed).requires_grad_()
         upstream = torch.empty_like(module(x)).copy_(torch.from_numpy(self.feeds["y_grad"]))
 
         def run() -> torch.Tensor:
             (gradient,) = torch.autograd.grad(module(x), x, upstream)
-            if device == "cuda":
+            if self.device == "cuda":
                 torch.cuda.synchronize()
             return gradient
 
-        return run, run().cpu().numpy()
+        return run, run()[0].cpu().numpy().copy()
 
 
 def peak_resident_bytes(start: Callable[[], Contender]) -> int:
@@ -123,41 +137,41 @@ def peak_resident_bytes(start: Callable[[], Contender]) -> int:
     return status("VmHWM") - before
 
 
-def peak_device_bytes(start: Callable[[], Contender]) -> int:
-    """Both allocators keep what they have once needed, so the end state is the peak."""
+def peak_device_bytes(runs: dict[str, Callable[[], object]], name: str) -> int:
+    """What dropping a contender frees: both allocators keep all that they have once needed."""
+    gc.collect()
+    torch.cuda.empty_cache()  # of the other layout, and of the search for algorithms
+    for _ in range(3):
+        runs[name]()
+    free = torch.cuda.mem_get_info()[0]
+    del runs[name]
     gc.collect()
     torch.cuda.empty_cache()
-    free = torch.cuda.mem_get_info()[0]
-    run, _ = start()
-    for _ in range(3):
-        run()
-    return int(free - torch.cuda.mem_get_info()[0])
+    return int(torch.cuda.mem_get_info()[0] - free)
 
 
-def print_times(contest: Contest) -> Callable[[], object]:
-    """Returns our run."""
-    started = {name: start() for name, start in contest.contenders().items()}
-    runs = {name: run for name, (run, _) in started.items()}
+def measure(contest: Contest) -> None:
+    starts, runs, gradients = contest.contenders(), {}, {}
+    for name, start in starts.items():
+        runs[name], gradients[name] = start()
     seconds = comparison.median_seconds(runs, contest.args.seconds)
     ratio = min(seconds["PyTorch"], seconds["PyTorch NHWC"]) / seconds["ortact"]
     times = ", ".join(f"{name} {1e3 * value:.2f}" for name, value in seconds.items())
+    print(f"{contest.case}: {ratio:.2f}x; ms: {times}", flush=True)
+    if contest.args.memory:
+        if contest.args.provider == CUDA:
+            peaks = [peak_device_bytes(runs, name) for name in starts]
+        else:
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+                peaks = pool.map(peak_resident_bytes, starts.values(), chunksize=1)
+        sizes = (f"{name} {peak / 1e6:.0f}" for name, peak in zip(starts, peaks, strict=True))
+        print(f"  peak MB: {', '.join(sizes)}")
     # A near tie in a maximum moves single elements a long way, so compare norms.
-    ours, want, other = (gradient.astype(np.float32) for _, gradient in started.values())
-    error, noise = (np.linalg.norm(each - want) / np.linalg.norm(want) for each in (ours, other))
-    print(f"{contest.case}: {ratio:.2f}x; ms: {times}")
-    print(f"  difference from PyTorch {error:.1e}; between its layouts {noise:.1e}", flush=True)
-    return runs["ortact"]
-
-
-def print_memory(contest: Contest) -> None:
-    starts = contest.contenders()
-    if contest.args.provider == CUDA:
-        peaks = list(map(peak_device_bytes, starts.values()))
-    else:
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            peaks = pool.map(peak_resident_bytes, starts.values(), chunksize=1)
-    sizes = (f"{name} {peak / 1e6:.0f}" for name, peak in zip(starts, peaks, strict=True))
-    print(f"  peak MB: {', '.join(sizes)}", flush=True)
+    exact = contest.exact()
+    errors = {
+        n: np.linalg.norm(got - exact) / np.linalg.norm(exact) for n, got in gradients.items()
+    }
+    print(f"  error: {', '.join(f'{name} {error:.1e}' for name, error in errors.items())}")
 
 
 def print_operators(contest: Contest) -> None:
@@ -188,25 +202,22 @@ def main() -> int:
     args = parser.parse_args()
     args.provider = {"cpu": CPU, "cuda": CUDA}[args.provider]
     chosen = [c for c in CASES[args.provider] if any(part in str(c) for part in args.cases or [""])]
-    failed, to_profile = not chosen, {}
-    for case in chosen:
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                contest = Contest(case, args, Path(folder))
-                run = print_times(contest)
-                if args.memory:
-                    print_memory(contest)
-                if args.profile and args.provider == CUDA:
-                    to_profile[case] = run
-                elif args.profile:
-                    print_operators(contest)
-        except Exception:  # go on with the other cases
-            print(f"{case}: {traceback.format_exc(limit=-2)}")
-            failed = True
-    for case, run in to_profile.items():  # last, as CUDA's profiler slows all later launches
-        print(case)
-        print_kernels(run, args.profile)
-    return int(failed)
+    measured = []
+    with tempfile.TemporaryDirectory() as folder:
+        for case in chosen:
+            try:
+                measure(contest := Contest(case, args, Path(folder)))
+                measured.append(contest)
+            except Exception:  # go on with the other cases
+                print(f"{case}: {traceback.format_exc(limit=-2)}")
+        # Last, as CUDA's profiler slows all later launches.
+        for contest in measured if args.profile else []:
+            print(contest.case)
+            if args.provider == CUDA:
+                print_kernels(contest.ours()[0], args.profile)
+            else:
+                print_operators(contest)
+    return int(not chosen or len(measured) < len(chosen))
 
 
 if __name__ == "__main__":
