@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import importlib
 import inspect
 
 import onnx
@@ -20,6 +21,8 @@ from ortact.operators import DOMAIN, OPERATORS, VERSION, Attribute, Operator
 @functools.cache
 def register() -> None:
     """Tell the `onnx` package about our operators, for the rest of this process."""
+    # Its import fails once two domains have an operator of one name, and onnxscript needs it.
+    importlib.import_module("onnx.reference")
     for operator in OPERATORS.values():
         onnx.defs.register_schema(_schema(operator))
         # The registry outlives the interpreter, and so must not keep a Python callback.
