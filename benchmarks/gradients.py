@@ -3,8 +3,8 @@
     python -m benchmarks.gradients --provider cpu --memory
     python -m benchmarks.gradients --provider cuda --memory --profile 8 cspdarknet53
 
-Ours starts from the file in standard operators. PyTorch runs in both layouts, with no gradients
-for the weights, and its better figure counts. Memory is all that a contender holds at its peak,
+Ours starts from the file in standard operators. PyTorch runs in both layouts, and its better
+figure counts. Memory is all that a contender holds at its peak,
 weights included: resident memory on the CPU, and what the driver has handed out on CUDA.
 Errors are relative to PyTorch in float64, for the first image.
 """
@@ -57,10 +57,14 @@ class Contest:
     def __init__(self, case: Case, args: argparse.Namespace, folder: Path) -> None:
         self.case, self.args, self.path = case, args, folder / f"{case}.onnx"
         self.device = "cuda" if args.provider == CUDA else "cpu"
-        model = ortact.gradient(case.build(), "y", "x")
+        forward = case.build("ortact" if args.weights else "")
+        weights = forward.graph.initializers if args.weights else []
+        model = ortact.gradient(forward, "y", ["x", *weights], trainable=args.weights)
         ortact.save(model, self.path)
         random = np.random.default_rng(0)
-        shapes: dict[Any, Any] = {value.name: value.shape for value in model.graph.inputs}
+        shapes: dict[Any, Any] = {
+            v.name: v.shape for v in model.graph.inputs if not v.is_initializer()
+        }
         self.feeds = {
             name: random.standard_normal(tuple(shape), np.float32).astype(case.dtype)
             for name, shape in shapes.items()
@@ -102,12 +106,13 @@ class Contest:
         torch.backends.cudnn.benchmark = True
         torch.backends.cuda.matmul.allow_tf32 = True  # as ONNX Runtime does
         placed: dict[str, Any] = {"device": self.device, "memory_format": layout}
-        module = self._module().to(**placed)
+        module = self._module().to(**placed).requires_grad_(self.args.weights)
         x = torch.from_numpy(self.feeds["x"]).to(**placed).requires_grad_()
+        wrt = [x, *(weight for weight in module.parameters() if weight.requires_grad)]
         upstream = torch.empty_like(module(x)).copy_(torch.from_numpy(self.feeds["y_grad"]))
 
         def run() -> torch.Tensor:
-            (gradient,) = torch.autograd.grad(module(x), x, upstream)
+            gradient, *_ = torch.autograd.grad(module(x), wrt, upstream)
             if self.device == "cuda":
                 torch.cuda.synchronize()
             return gradient
@@ -197,6 +202,7 @@ def main() -> int:
     parser.add_argument("--provider", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=1.0, help="timing per contender")
+    parser.add_argument("--weights", action="store_true", help="add every weight's gradient")
     parser.add_argument("--memory", action="store_true", help="measure peak memory too")
     parser.add_argument("--profile", type=int, default=0, metavar="N", help="list N kernels")
     args = parser.parse_args()

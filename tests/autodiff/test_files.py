@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import ortact
-from autodiff.harness import assert_close, build, check_rule, op_types, run
+from autodiff.harness import assert_close, build, op_types, run
 
 F32 = np.float32
 EXPORTS = Path(__file__).parents[1] / "data" / "exports"

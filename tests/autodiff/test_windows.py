@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 import ortact
-from autodiff.harness import assert_close, build, check_rule, run
+from autodiff.harness import assert_close, build, check_rule, op_types, run, start
 
 PADDINGS = ("even", "uneven", "uneven", "SAME_UPPER", "SAME_LOWER", "VALID")
 
@@ -206,3 +206,24 @@ def test_one_model_serves_every_image_size(provider, padding):
         )
         for name in want:
             assert_close(got[name], want[name], 1e-5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_first_layers_at_every_remainder_of_a_block(provider, seed):
+    rng = np.random.default_rng(seed)
+    kernel, strides = rng.integers([[2], [1]], [[12], [6]], (2, 2))
+    top, left, bottom, right = pads = rng.integers(np.tile(kernel, 2)).tolist()
+    w = rng.normal(size=(4, 3, *kernel)).astype(np.float32)
+    text = f"y = Conv<strides = {strides.tolist()}, pads = {pads}>(x, w)"
+    example = {"x": np.zeros((2, 3, 11, 18), np.float32)}
+    forward = build(text, example, {"w": w}, dynamic=(0, 2, 3))
+    assert "ConvTranspose" not in op_types(model := ortact.gradient(forward, "y", "x"))
+    session = start(model, provider)
+    for size in range(11, 19):
+        x = torch.zeros(2, 3, size, 29 - size, dtype=torch.float64, requires_grad=True)
+        padded = functional.pad(x, (left, right, top, bottom))
+        y = functional.conv2d(padded, torch.tensor(w).double(), stride=strides.tolist())
+        upstream = rng.normal(size=y.shape).astype(np.float32)
+        y.backward(torch.tensor(upstream))
+        feeds = {"x": np.zeros(x.shape, np.float32), "y_grad": upstream}
+        assert_close(session.run(["x_grad"], feeds)[0], x.grad, 1e-5)

@@ -37,6 +37,8 @@ def with_size(dims: Sequence[Dim], axis: int, *sizes: Dim) -> list[Dim]:
 
 def sum_to(gradient: Tensor, like: Tensor) -> Tensor:
     """Undo a broadcast: sum `gradient` down to the shape of `like`."""
+    if gradient.op.facts.same_shape(gradient.value, like.value):  # also where the rank is unknown
+        return gradient
     extra = gradient.rank - like.rank
     pairs = list(enumerate(zip(gradient.shape[extra:], like.shape, strict=True), extra))
     spread = [axis for axis, (have, want) in pairs if want == 1 and have != 1]

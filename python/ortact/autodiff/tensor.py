@@ -64,8 +64,19 @@ class Tensor:
     def shape(self) -> Shape:
         """The shape as known in advance. Dynamic sizes compare equal where they provably are."""
         if (shape := self.op.facts.shape(self.value)) is None:
-            raise OrtactError(f"the rank of {self.value.name!r} is unknown")
+            lost = self._where_rank_was_lost()
+            maker = f", which {node.op_type} makes," if (node := lost.producer()) else ""
+            raise OrtactError(f"the rank of {lost.name!r}{maker} is unknown: declare its shape")
         return shape
+
+    def _where_rank_was_lost(self) -> ir.Value:
+        forms = self.op.facts.forms
+        value = next(other for other in forms if forms[other] == forms[self.value])
+        while (node := value.producer()) and (
+            vague := [each for each in node.inputs if each and not self.op.wrap(each).has_rank]
+        ):
+            value = vague[0]
+        return value
 
     @property
     def rank(self) -> int:

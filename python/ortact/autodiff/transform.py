@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
-from typing import overload
+from collections.abc import Iterable, Sequence
+from typing import Any, overload
 
 import onnx
 import onnx_ir as ir
@@ -54,7 +54,9 @@ def gradient(
     With `trainable`, the initializers in `wrt` become optional inputs, so that a run can be
     given new values for them.
     """
-    names = [wrt] if isinstance(wrt, str) else list(wrt)
+    names: list[Any] = (
+        list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str | bytes) else [wrt]
+    )
     result = files.load(model)
     if result.ir_version < _OVERRIDABLE_INITIALIZERS_IR_VERSION:
         passes.RemoveInitializersFromInputsPass()(result)
@@ -103,6 +105,8 @@ def _all_names(model: ir.Model) -> set[str]:
 
 
 def _check_request(model: ir.Model, of: str, wrt: Sequence[str], suffix: str) -> None:
+    if not isinstance(suffix, str) or not suffix:
+        raise OrtactError(f"suffix must be a non-empty string, not {suffix!r}")
     if not wrt:
         raise OrtactError("wrt is empty: name at least one tensor")
     values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)

@@ -36,8 +36,9 @@ def same_order(s: Step) -> Tensor:
     return s.op.ours(s.node.op_type, s.input(0), s.dy, **s.attributes)
 
 
+@rule("ReluGrad", "Relu6Grad", "LeakyReluGrad", "HardShrinkGrad", domain=DOMAIN)
 @rule("MaxoutGrad", "MaxPoolGrad", domain=DOMAIN)
-def choice_of_winners(s: Step) -> None:
+def piecewise_constant_slope(s: Step) -> None:
     return None
 
 
