@@ -302,8 +302,12 @@ def _write_weights(model: ir.Model, data: Path, kept: set[Path], sync: bool) -> 
                 replace(_stored_at(tensor, own.parent, own.name, tensor.offset))
             elif tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _MIN_EXTERNAL_BYTES:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
-                replace(_stored_at(tensor, data.parent, data.name, file.tell()))
+                replace(_stored_at(tensor, data.parent, data.name, start := file.tell()))
                 tensor.tofile(file)  # type: ignore[attr-defined]
+                if file.tell() - start != tensor.nbytes:
+                    raise OrtactError(
+                        f"the data of the tensor {tensor.name!r} does not fit its shape"
+                    )
         if sync:
             _sync(file)
     if data.stat().st_size == 0:

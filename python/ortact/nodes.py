@@ -176,14 +176,16 @@ def _output_shape(
                     f"on axis {axis} of {shape}"
                 )
             result[axis] = channels // groups if known else None
-        if operator.formula is MaxPool:
+        if operator.formula is MaxPool or "pool" in operator.fused:
             if len(shape) != 4 or axis not in (1, 3, -1):
                 raise OrtactError(
                     f"{operator.name} takes images of rank 4 with axis 1 or 3, "
                     f"not {shape} with axis={axis}"
                 )
-            for side in {1, 2, 3} - {axis % 4}:  # dY tells the number of windows
-                result[side] = None
+            for side in {1, 2, 3} - {axis % 4}:  # in a gradient, dY tells the number of windows
+                pixels = None if operator.is_gradient else shape[side]
+                known = isinstance(pixels, int) and pixels >= 0
+                result[side] = pixels // values["size"] if known else None
     for name in operator.inputs[1:]:
         if (actual := shapes[name]) is not None and _conflict(actual, expected[name]):
             raise OrtactError(

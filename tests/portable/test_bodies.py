@@ -79,6 +79,7 @@ def add_every_operator(case, dtype, shape, operators):
     narrow = case.input(random.normal(size=(shape[0], shape[1] // 3, *shape[2:])), dtype)
     for name in operators:
         attributes = REQUIRED_ATTRIBUTES.get(OPERATORS[name].formula.__name__, {})
+        attributes = attributes | ({"size": 2} if "pool" in OPERATORS[name].fused else {})
         named = {"X": x, "Y": x, "B": bias, "R": other, "dY": narrow if "Maxout" in name else other}
         case.add(name, *(named[input] for input in OPERATORS[name].inputs), **attributes)
 

@@ -59,7 +59,7 @@ def network(name, variant="standard", dtype="float32"):
 def built(describe, dtype="float32", shape=("N", 32, "H", "W")):
     g = StandardBuilder(opset=18)
     model = g.build(y=describe(networks.Layers(g, dtype, 0, 1), g.input("x", dtype, shape)))
-    x = np.random.default_rng(0).standard_normal((2, 32, 12, 12)).astype(dtype)
+    x = np.random.default_rng(0).standard_normal((2, 32, 13, 10)).astype(dtype)
     return model, {"x": x}
 
 
@@ -108,8 +108,7 @@ def test_networks_run_our_kernels_on_their_provider(
     assert_like_stock(outputs, model, feeds, dtype, provider)
     assert set(counts) == {provider}
     found = {key: n for key, n in ours(counts[provider]).items() if not key.endswith("Relu")}
-    pools = 4 * (name == "lightcnn9" and provider == CUDA)  # each leaves a Maxout of rows
-    assert sum(found.values()) == count + pools
+    assert sum(found.values()) == count
     assert not {"Softplus", "Pow", "MemcpyToHost", "MemcpyFromHost"} & set(counts[provider])
 
 
@@ -194,8 +193,13 @@ def test_channels_last_plan_keeps_the_meaning(describe, monkeypatch):
         if node.domain:
             assert node.inputs[0].producer().op_type == "Transpose"
             assert [reader.op_type for reader in node.outputs[0].consumers()] == ["Transpose"]
+    assert sum(node.op_type == "BiasMaxoutPool" for node in planned.graph) == 2 * (
+        describe is feature_maps
+    )
     proto = ortact.finish(ir.to_proto(planned))
     onnx.checker.check_model(proto, full_check=True)
     options = ortact.register(onnxruntime.SessionOptions())
     session = onnxruntime.InferenceSession(proto.SerializeToString(), options, [CPU])
     assert_like_stock(session.run(None, feeds), model, feeds)
+    for again in (ortact.session(proto, CPU), ortact.session(ortact.standardize(proto), CPU)):
+        assert_like_stock(again.run(None, feeds), model, feeds)

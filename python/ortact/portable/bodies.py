@@ -134,4 +134,6 @@ def _compute(
         result = named["dY"] * slope
     else:
         result = operator.formula(**own).value(x)
+    if "pool" in operator.fused:
+        return pooling.largest_of_tiles(result, attributes["axis"], attributes["size"])
     return result + named["R"] if "add_after" in operator.fused else result

@@ -1,12 +1,30 @@
-"""MaxPool's gradient in standard operators, whose own MaxPool needs its attributes in advance.
+"""Pooling and its gradient in standard operators, whose own MaxPool needs fixed attributes.
 
 It views images as [outer, rows, columns, inner], and only gathers: old opsets cannot scatter a sum.
 """
 
 from __future__ import annotations
 
-from ortact.portable.channels import Layout, first_maximum_or_nan
+from ortact.portable.channels import Layout, Maxout, first_maximum_or_nan
 from ortact.portable.tensor import INT64, Tensor, concat
+
+
+def _rows_axis(channels_axis: Tensor) -> Tensor:
+    one = channels_axis.trace.constant([1], INT64)
+    return channels_axis.equals(1).where(one + 1, one)
+
+
+def largest_of_tiles(x: Tensor, axis: Tensor, size: Tensor) -> Tensor:
+    """The maximum of each `size` × `size` pixels: a Maxout of rows, then one of columns."""
+    zero, one = (x.trace.constant(number, INT64) for number in (0, 1))
+    for side in (_rows_axis(axis), _rows_axis(axis) + 1):
+        layout = Layout(x, side)
+        tiles = layout.channels / size
+        lines = x.reshape(concat(layout.outer, layout.channels, layout.inner))
+        whole = lines.take((tiles * size).positions(), axis=1)
+        x = Maxout(whole, groups=size, axis=one, strided=zero).value()
+        x = x.reshape(layout.at_axis.where(tiles, layout.shape))
+    return x
 
 
 class _Axis:
@@ -37,8 +55,7 @@ class _Axis:
 class MaxPool:
     def __init__(self, x: Tensor, *, axis: Tensor, **window: Tensor) -> None:
         self._x, self._window = x, window
-        one = x.trace.constant([1], INT64)
-        self._rows_axis = axis.equals(1).where(one + 1, one)
+        self._rows_axis = _rows_axis(axis)
 
     def gradient(self, dy: Tensor) -> Tensor:
         x, first, one = self._x, self._rows_axis, dy.trace.constant([1], INT64)

@@ -30,6 +30,8 @@ def unreshaped(value: ir.Value | None) -> ir.Value:
 
 def same_axis(shape: Shape, axis: int, other: Shape) -> int | None:
     """The axis of `other`, a reshape of `shape`, that runs over the same elements as `axis`."""
+    if axis >= len(shape):
+        return None
     before, after = sizes.count(shape[:axis]), sizes.count(shape[axis + 1 :])
     for candidate, dim in enumerate(other):
         # The totals are equal, so two of the three counts settle the third.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortact.errors import OrtactError
 from ortact.rewrite import sizes
 from ortact.rewrite.sizes import Dim, Shape, Size
 
@@ -57,7 +58,10 @@ class Facts:
             tensor = value.const_value
             if tensor is None or tensor.size > limit or tensor.dtype == ir.DataType.STRING:
                 return None
-            self.contents[value] = np.array(tensor.numpy())
+            try:
+                self.contents[value] = np.array(tensor.numpy())
+            except ValueError as error:
+                raise OrtactError(f"the tensor {value.name!r} is damaged: {error}") from error
             if isinstance(tensor, ir.ExternalTensor):
                 tensor.release()  # each mapped tensor holds a file descriptor
         return self.contents[value]

@@ -18,6 +18,7 @@ from ortact.rewrite.facts import Facts, is_op
 from ortact.rewrite.report import Replacement
 from ortact.rewrite.terms import Refusal, Term
 
+TO_CHANNELS_LAST, TO_CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 ALL_STEPS: tuple[Step, ...] = ("bias", "add_before", "relu", "add_after")
 
 CHEAP_OPS = ("Relu", "Clip", "Sigmoid", "Tanh", "LeakyRelu")
@@ -192,4 +193,13 @@ def unfuse(facts: Facts, candidates: Iterable[ir.Node]) -> None:
         x = editor.ours(plain.name, x, *(inputs[name] for name in plain.inputs[1:]), **own)
         if "add_after" in operator.fused:
             x = editor.standard("Add", x, inputs["R"])
+        if "pool" in operator.fused:
+            x = _pooled(editor, x, values["axis"], values["size"])
         editor.replace(x)
+
+
+def _pooled(editor: Editor, x: ir.Value, axis: int, size: int) -> ir.Value:
+    if axis == 1:
+        return editor.standard("MaxPool", x, kernel_shape=[size] * 2, strides=[size] * 2)
+    first = editor.standard("Transpose", x, perm=TO_CHANNELS_FIRST)
+    return editor.standard("Transpose", _pooled(editor, first, 1, size), perm=TO_CHANNELS_LAST)

@@ -11,11 +11,12 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
+from ortact.errors import OrtactError
 from ortact.operators import DOMAIN
 from ortact.rewrite import folding, shapes
 from ortact.rewrite.editing import Editor, remove_unused, subgraphs, use_count
 from ortact.rewrite.facts import Facts, attribute, is_op, operand
-from ortact.rewrite.validation import check_node
+from ortact.rewrite.validation import check_node, find_schema
 
 # Larger results stay as the nodes that compute them, so that the file does not grow.
 _MAX_STORED_ELEMENTS = 16
@@ -29,12 +30,7 @@ def normalize(model: ir.Model) -> Facts:
     if model.ir_version < 4:  # which lists every initializer as an input, but lets none be fed
         graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
         model.ir_version = 4
-    if any(function.domain not in _KERNEL_DOMAINS for function in model.functions.values()):
-        for function in model.functions.values():
-            for node in function.all_nodes():
-                for value in node.outputs:
-                    value.shape = None  # they describe one call, not all
-        passes.InlinePass(lambda function: function.domain not in _KERNEL_DOMAINS)(model)
+    _inline(model)
     facts = Facts(model.opset_imports.get("", 1))
     _sweep(facts, graph)
     remove_unused(graph.all_nodes())
@@ -49,6 +45,36 @@ def tidy(model: ir.Model) -> None:
             if not (use_count(value) or value.is_graph_input()):
                 del graph.initializers[name]
     passes.NameFixPass()(model)
+
+
+def _inline(model: ir.Model) -> None:
+    chosen = {
+        function.identifier()
+        for function in model.functions.values()
+        if function.domain not in _KERNEL_DOMAINS and _adopts_opsets(function, model)
+    }
+    if not chosen:
+        return
+    for function in model.functions.values():
+        for node in function.all_nodes():
+            for value in node.outputs:
+                value.shape = None  # they describe one call, not all
+    try:
+        passes.InlinePass(lambda function: function.identifier() in chosen)(model)
+    except (ir.passes.PassError, ir.passes.InvariantError, ValueError, RecursionError) as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise OrtactError(f"cannot inline the model's functions: {cause}") from error
+
+
+def _adopts_opsets(function: ir.Function, model: ir.Model) -> bool:
+    """Move `function` to the model's opset, if its operators are the same there."""
+    own, imports = function.opset_imports, model.opset_imports
+    if "" in own and "" in imports:
+        used = {node.op_type for node in function.all_nodes() if not node.domain}
+        schemas = [[find_schema(name, side[""]) for side in (own, imports)] for name in used]
+        if all(a and b and a.since_version == b.since_version for a, b in schemas):
+            own[""] = imports[""]
+    return all(imports.get(domain, version) == version for domain, version in own.items())
 
 
 def _sweep(facts: Facts, graph: ir.Graph) -> None:

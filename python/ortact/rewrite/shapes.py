@@ -57,6 +57,8 @@ def _outputs(facts: Facts, node: ir.Node) -> list[Inferred]:
         return []
     if node.op_type in ELEMENTWISE and isinstance(first.type, ir.TensorType | None):
         return [(_elementwise_type(node), _broadcast(facts, node))]
+    if node.op_type == "GroupNormalization":  # for which ONNX infers nothing
+        return [(first.dtype, facts.forms[first])]
     if node.op_type in ("If", "Loop", "Scan"):
         return _control_flow(facts, node)
     if node.op_type == "Reshape":
@@ -91,6 +93,9 @@ def _our_shape(facts: Facts, node: ir.Node, first: ir.Value) -> Form:
         return None
     dims = list(shape)
     dims[values["axis"]] //= values["groups"]
+    if "pool" in operator.fused:
+        for side in set(range(1, len(shape))) - {values["axis"] % len(shape)}:
+            dims[side] //= values["size"]
     return tuple(dims)
 
 
@@ -199,7 +204,10 @@ def _by_onnx(facts: Facts, node: ir.Node) -> list[Inferred]:
         if not (dtype := _tensor_type(value)) and node.op_type not in ("Shape", "Size"):
             return []
         dims: Any = (shape := facts.shape(value)) and [
-            dim if isinstance(dim, int) else names.setdefault(dim, str(len(names))) for dim in shape
+            dim
+            if isinstance(dim, int) and abs(dim) < 2**63
+            else names.setdefault(dim, str(len(names)))
+            for dim in shape
         ]
         types[name] = onnx.helper.make_tensor_type_proto(dtype or ir.DataType.FLOAT, dims)
         small = shape is not None and len(shape) <= 1 and sizes.count(shape) in range(65)

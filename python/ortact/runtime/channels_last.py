@@ -15,13 +15,14 @@ from ortact.portable.bodies import OLDEST_OPSET
 from ortact.rewrite import sizes
 from ortact.rewrite.editing import Editor, only_reader, use_count
 from ortact.rewrite.facts import Facts, attribute, is_op
+from ortact.rewrite.fusion import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from ortact.rewrite.maxout import tiling_window
 
-_TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _CONVERTED = (
     *("Conv", "ConvTranspose", "BatchNormalization"),
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
 )
+_PACK = 8  # channels that a thread loads at once
 _FEW_CHANNELS = (2, 3, 4)
 _PADDED = 0
 _CONVERTED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
@@ -47,8 +48,7 @@ def wrap(facts: Facts, graph: ir.Graph) -> None:
             continue
         images = [value for value in node.outputs if _is_image(facts, value)]
         if node.domain == DOMAIN and images:
-            pool = _tiling_pool(facts, node)
-            images = [_wrap_pooled(facts, node, pool) if pool else _wrap(Editor(facts, node))]
+            images = [_wrap(facts, node)]
         elif is_op(node, "Conv") and images and node.inputs[0] not in transposed:
             _interleave_input(Editor(facts, node))
         transposed.update(images)
@@ -58,46 +58,34 @@ def _is_image(facts: Facts, value: ir.Value) -> bool:
     return value.dtype in _CONVERTED_TYPES and len(facts.shape(value) or ()) == 4
 
 
-def _wrap(editor: Editor) -> ir.Value:
-    node, attributes = editor.anchor, nodes.attributes(editor.anchor)
+def _wrap(facts: Facts, node: ir.Node) -> ir.Value:
+    name, attributes, pool = node.op_type, nodes.attributes(node), _fusible_pool(facts, node)
+    editor = Editor(facts, pool or node)
     if "axis" in attributes:
-        attributes["axis"] = _TO_FIRST[attributes["axis"]]
+        attributes["axis"] = TO_CHANNELS_FIRST[attributes["axis"]]
+    if pool is not None:
+        name, attributes["size"] = "BiasMaxoutPool", attribute(pool, "kernel_shape")[0]
     inputs = [
-        value if name == "B" else editor.standard("Transpose", value, perm=_TO_LAST)
-        for name, value in zip(OPERATORS[node.op_type].inputs, node.inputs, strict=True)
+        value if role == "B" else editor.standard("Transpose", value, perm=TO_CHANNELS_LAST)
+        for role, value in zip(OPERATORS[name].inputs, node.inputs, strict=True)
         if value is not None
     ]
-    return _finish(editor, editor.ours(node.op_type, *inputs, **attributes))
-
-
-def _finish(editor: Editor, channels_last: ir.Value) -> ir.Value:
-    result = editor.standard("Transpose", channels_last, perm=_TO_FIRST)
+    result = editor.standard(
+        "Transpose", editor.ours(name, *inputs, **attributes), perm=TO_CHANNELS_FIRST
+    )
     editor.replace(result)
     return result
 
 
-def _tiling_pool(facts: Facts, node: ir.Node) -> ir.Node | None:
-    """The MaxPool that alone reads a strided Maxout of channels, if its windows tile the image."""
-    strided = node.op_type in ("Maxout", "BiasMaxout") and attribute(node, "strided")
-    pool, shape = only_reader(node.outputs[0]), (facts.shape(node.outputs[0]) or ())[1:]
-    if not strided or attribute(node, "axis") not in (1, -3) or not sizes.is_static(shape):
+def _fusible_pool(facts: Facts, node: ir.Node) -> ir.Node | None:
+    """The MaxPool that alone reads a Maxout, where the kernel that does both is fast."""
+    if node.op_type != "BiasMaxout" or (pool := only_reader(node.outputs[0])) is None:
         return None
-    if pool is None or (window := tiling_window(pool)) is None or len(window) != 2:
-        return None
-    return None if any(dim % size for dim, size in zip(shape[1:], window, strict=True)) else pool  # type: ignore[operator]
-
-
-def _wrap_pooled(facts: Facts, node: ir.Node, pool: ir.Node) -> ir.Value:
-    """Neighbouring pixels lie side by side, so they are only more groups of the same Maxout."""
-    editor, (rows, columns) = Editor(facts, pool), attribute(pool, "kernel_shape")
-    x, *bias = filter(None, node.inputs)
-    _, channels, _, width = facts.shape(node.outputs[0]) or ()
-    groups = attribute(node, "groups") * columns
-    x = editor.standard("Transpose", x, perm=_TO_LAST)
-    x = editor.reshaped(x, [0, 0, width // columns, groups * channels])  # type: ignore[list-item]
-    bias = [editor.standard("Concat", *[vector] * columns, axis=0) for vector in bias]
-    x = editor.ours(node.op_type, x, *bias, groups=groups, axis=3, strided=1)
-    return _finish(editor, editor.ours("Maxout", x, groups=rows, axis=1) if rows > 1 else x)
+    channels, window = (facts.shape(node.outputs[0]) or ())[1], tiling_window(pool)
+    fast = attribute(node, "strided") and isinstance(channels, int) and channels % _PACK == 0
+    square = window is not None and window == window[:1] * 2
+    padded = attribute(pool, "ceil_mode") or attribute(pool, "auto_pad", "").startswith("SAME")
+    return pool if fast and square and not padded and attribute(node, "axis") in (1, -3) else None
 
 
 def _interleave_input(editor: Editor) -> None:
@@ -107,8 +95,9 @@ def _interleave_input(editor: Editor) -> None:
     """
     conv, facts = editor.anchor, editor.facts
     x, weights = conv.inputs[:2]
-    channels = (facts.shape(x) or (0, 0))[1]
-    if x is None or channels not in _FEW_CHANNELS or is_op(x.producer(), "Transpose"):
+    if x is None or not _is_image(facts, x) or is_op(x.producer(), "Transpose"):
+        return
+    if (channels := (facts.shape(x) or ())[1]) not in _FEW_CHANNELS:
         return
     if facts.opset < OLDEST_OPSET or attribute(conv, "group", 1) != 1 or not only_reader(x):
         return
@@ -118,7 +107,7 @@ def _interleave_input(editor: Editor) -> None:
     editor.add(split)
     planes = list(split.outputs)
     kernel = facts.shape(weights)
-    if _PADDED > channels and sizes.is_static(kernel):
+    if channels < _PADDED and sizes.is_static(kernel):
         dtype = conv.outputs[0].dtype.numpy()
         zero = ir.tensor(np.zeros(1, dtype))
         blank = editor.standard("ConstantOfShape", editor.standard("Shape", planes[0]), value=zero)
@@ -126,7 +115,7 @@ def _interleave_input(editor: Editor) -> None:
         extra = editor.constant(np.zeros((kernel[0], _PADDED - channels, *kernel[2:]), dtype))
         conv.replace_input_with(1, editor.standard("Concat", weights, extra, axis=1))
     x = _with_axis(editor, "Squeeze", editor.standard("Concat", *planes, axis=4), 1)
-    conv.replace_input_with(0, editor.standard("Transpose", x, perm=_TO_FIRST))
+    conv.replace_input_with(0, editor.standard("Transpose", x, perm=TO_CHANNELS_FIRST))
 
 
 def _with_axis(editor: Editor, op_type: str, x: ir.Value, axis: int) -> ir.Value:

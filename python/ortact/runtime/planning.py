@@ -50,8 +50,7 @@ def _may_change(model: ir.Model, *more_signs: str) -> bool:
 
 def _for_cpu(model: ir.Model, providers: Choice) -> Plan:
     graph, facts = model.graph, normalize(model)
-    # A blocked Conv adds its bias for nothing, and our kernel could not find its channels.
-    fusion.unfuse(facts, filter(_follows_blocked_conv, _ours(graph)))
+    fusion.unfuse(facts, filter(_is_faster_apart, _ours(graph)))
     find(facts, graph)
     if not _ours(graph) and DOMAIN not in model.opset_imports:
         return Plan(None, providers)
@@ -81,6 +80,8 @@ def _ours(graph: ir.Graph) -> list[ir.Node]:
     return [node for node in graph.all_nodes() if node.domain == DOMAIN]
 
 
-def _follows_blocked_conv(node: ir.Node) -> bool:
+def _is_faster_apart(node: ir.Node) -> bool:
+    """A blocked Conv adds its bias for nothing, and the CPU has no fast pooled Maxout."""
     x = node.inputs[0]
-    return x is not None and x.dtype == ir.DataType.FLOAT and is_op(x.producer(), "Conv")
+    after_conv = x is not None and x.dtype == ir.DataType.FLOAT and is_op(x.producer(), "Conv")
+    return after_conv or "pool" in OPERATORS[node.op_type].fused
