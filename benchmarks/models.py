@@ -223,7 +223,8 @@ def main() -> int:
     args = parser.parse_args()
     (args.provider,) = choose({"cpu": CPU, "cuda": CUDA}[args.provider])
     chosen = [c for c in CASES[args.provider] if any(part in str(c) for part in args.cases or [""])]
-    results, profiled = {}, {}
+    results: dict[str, Results] = {}
+    profiled: dict[Case, Callable[[], object]] = {}
     for case in chosen:
         try:
             results[str(case)], run = measure(case, args)

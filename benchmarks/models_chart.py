@@ -66,12 +66,14 @@ def main() -> None:
     rows = [len(results) for results in panels.values()]
     figure = Figure(figsize=(8, 0.9 + 0.34 * sum(rows) + 0.3 * len(rows)), layout="constrained")
     all_axes = figure.subplots(len(rows), sharex=True, squeeze=False, height_ratios=rows)[:, 0]
-    legend = {}
+    legend: dict[str, Any] = {}
     for axes, (title, results) in zip(all_axes, panels.items(), strict=True):
         draw_panel(axes, title, results)
         legend |= {bars.get_label(): bars for bars in axes.containers}
     all_axes[-1].set_xlabel("Times as fast as stock ONNX Runtime")
-    figure.legend(legend.values(), legend, loc="outside upper right", ncols=3, frameon=False)
+    figure.legend(
+        list(legend.values()), list(legend), loc="outside upper right", ncols=3, frameon=False
+    )
     figure.savefig(args.picture, dpi=130)
 
 

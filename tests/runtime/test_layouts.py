@@ -70,6 +70,17 @@ def csp_stage(layers, x):
     return g.mish(layers.conv(g.op.Concat(x, bypass, axis=1), 16, 1, 1))
 
 
+def tensorflow_blocks(layers, x):
+    """Channels-last, with a Transpose on either side of each Conv."""
+    g = layers.g
+    x = g.op.Transpose(layers.conv(x, 32, 1, 1), perm=[0, 2, 3, 1])
+    for _ in range(3):
+        layer = layers.conv(g.op.Transpose(x, perm=[0, 3, 1, 2]), 32, 1, 1)
+        before, x = x, g.op.Add(x, g.mish(g.op.Transpose(layer, perm=[0, 2, 3, 1])))
+    x = g.op.Transpose(g.op.Concat(before, x, axis=3), perm=[0, 3, 1, 2])
+    return layers.conv(x, 32, 1, 1)
+
+
 def feature_maps(layers, x):
     for _ in range(2):
         x = layers.pool(layers.g.maxout(layers.conv(x, 64, 3, 1), groups=2, strided=1), 2)
@@ -112,7 +123,7 @@ def test_networks_run_our_kernels_on_their_provider(
     assert not {"Softplus", "Pow", "MemcpyToHost", "MemcpyFromHost"} & set(counts[provider])
 
 
-@pytest.mark.parametrize("describe", [csp_stage, feature_maps])
+@pytest.mark.parametrize("describe", [csp_stage, tensorflow_blocks, feature_maps])
 def test_cpu_stays_blocked_across_our_nodes(describe, tmp_path):
     model, feeds = built(describe)
     outputs, counts = executed(model, feeds, CPU, tmp_path)

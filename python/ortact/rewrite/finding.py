@@ -26,6 +26,7 @@ _RULES = (
     (activations.hard_shrink, ("Shrink", "Where", "Mul", "Add")),
     (maxout, ("Max", "ReduceMax", "MaxPool", "Cast", *RESHAPES)),
 )
+_LAYERS = ("Conv", "ConvTranspose", "BatchNormalization")
 # Every pattern contains one of these, so a model with none need not be analysed.
 SIGNS = frozenset(
     (
@@ -92,7 +93,8 @@ def substitute(root: ir.Node, match: Match) -> Replacement:
     editor, name, output = Editor(match.x.facts, root), match.formula.__name__, root.outputs[0]
     source, perm, attributes = match.x.value, match.x.perm, dict(match.attributes)
     transposed = perm or any(is_op(reader, "Transpose") for reader in output.consumers())
-    if transposed and match.x.identity[0].dtype == source.dtype:
+    origin = match.x.identity[0]
+    if (transposed or is_op(origin.producer(), *_LAYERS)) and origin.dtype == source.dtype:
         source, perm = match.x.identity  # the runtime cancels Transposes, but not across our node
     if perm and "axis" in attributes:
         attributes["axis"] = perm[attributes["axis"]]

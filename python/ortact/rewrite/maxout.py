@@ -14,7 +14,7 @@ from ortact.rewrite.facts import Facts, attribute, is_op
 from ortact.rewrite.sizes import Dim, Shape
 from ortact.rewrite.terms import Match, Refusal, Term
 
-_MAX_SLICES = 256
+_MAX_SLICES = 64
 
 
 class _Reduction(NamedTuple):

@@ -19,7 +19,7 @@ class _Signature(NamedTuple):
     required_inputs: list[int]
     integer_inputs: list[int]
     required_attributes: frozenset[str]
-    attribute_types: dict[str, str]
+    attribute_types: dict[str, int]
 
 
 @functools.cache
@@ -46,7 +46,7 @@ def _problem(node: ir.Node, signature: _Signature) -> str | None:
     if missing := signature.required_attributes.difference(node.attributes):
         return f"it lacks the attribute {min(missing)!r}"
     for name, attribute in node.attributes.items():
-        if signature.attribute_types.get(name) not in (None, attribute.type.name):
+        if signature.attribute_types.get(name) not in (None, attribute.type):
             return f"its attribute {name!r} has the wrong type"
     target = node.attributes.get("to") if node.op_type == "Cast" else None
     if target and target.type == ir.AttributeType.INT and target.value not in _DATA_TYPES:
@@ -66,5 +66,5 @@ def _signature(op_type: str, opset: int) -> _Signature | None:
         [index for index, formal in enumerate(schema.inputs) if formal.option == single],
         [index for index, formal in enumerate(schema.inputs) if formal.types <= integers],
         frozenset(name for name, formal in schema.attributes.items() if formal.required),
-        {name: formal.type.name for name, formal in schema.attributes.items()},
+        {name: int(formal.type) for name, formal in schema.attributes.items()},  # type: ignore[call-overload]
     )

@@ -20,7 +20,10 @@ from ortact.rewrite.sizes import Shape
 NCHWC = "com.microsoft.nchwc"
 # A block has 8 or 16 channels, by instruction set.
 _WHOLE_BLOCKS = 16
-_UNARY = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish")
+_ELEMENTWISE = (
+    *("Add", "Sum", "Sub", "Mul"),
+    *("Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish"),
+)
 
 
 def pays(graph: ir.Graph) -> bool:
@@ -34,13 +37,26 @@ def pays(graph: ir.Graph) -> bool:
 
 def keep(graph: ir.Graph, shapes: Mapping[str | None, Shape | None]) -> None:
     """Change a graph that the runtime has laid out. `shapes` are by the original's names."""
+    shapes = dict(shapes)
     for node in list(graph.all_nodes()):
+        if is_op(node, *_ELEMENTWISE, "Concat") and node.outputs[0].name not in shapes:
+            # The runtime renames a result when it moves a Transpose past its node.
+            shapes[node.outputs[0].name] = _result_shape(node, shapes)
         sources = [_blocked(value) for value in node.inputs]
         if _is_reorder(node, "ReorderInput") and sources[0] is not None:
             node.outputs[0].replace_all_uses_with(sources[0])
         elif sources and _can_move(node, sources, shapes):
             _move(node, sources, shapes)
     remove_unused(node for node in list(graph.all_nodes()) if node.domain == NCHWC)
+
+
+def _result_shape(node: ir.Node, shapes: Mapping[str | None, Shape | None]) -> Shape | None:
+    first, *others = (shapes.get(value.name) or () for value in filter(None, node.inputs))
+    if node.op_type != "Concat":
+        return first if all(other == first for other in others) else None
+    if attribute(node, "axis") not in (1, -3) or any(len(s) != 4 for s in (first, *others)):
+        return None
+    return (first[0], sum((other[1] for other in others), first[1]), *first[2:])
 
 
 def _is_reorder(node: ir.Node, op_type: str) -> bool:
@@ -69,7 +85,7 @@ def _can_move(
         return "axis" not in node.attributes
     if is_op(node, "Concat", "Split"):
         return on_channels
-    return is_op(node, "Add", "Sum", "Sub", "Mul", *_UNARY) and len(set(found)) == 1
+    return is_op(node, *_ELEMENTWISE) and len(set(found)) == 1
 
 
 def _move(
