@@ -35,6 +35,13 @@ def test_neighbours_move_in(body, expected):
     assert fused(body, v=abs(weights(6)) + 0.5) == expected
 
 
+def test_normalization_folds_into_weights_in_a_constant_node():
+    values = ", ".join(map(str, weights(36)))
+    body = f"k = Constant <value = float[6, 6, 1, 1] {{{values}}}> () c = Conv(x, k) "
+    body += "n = BatchNormalization(c, b, b, b, v) y = Mish(n)"
+    assert fused(body, v=abs(weights(6)) + 0.5) == ["Conv", "BiasMish"]
+
+
 def test_a_gemms_bias_moves_into_maxout():
     body = "g = Gemm(x, w, b) p, q = Split <axis = 1, num_outputs = 2> (g) y = Max(p, q)"
     signature = "(float[N, 4] x) => (float[N, 3] y)"

@@ -70,6 +70,15 @@ def test_a_named_provider_that_cannot_start_is_an_error(named, model):
         ortact.session(model, named)
 
 
+def test_arguments_in_the_runtimes_order_are_explained(model):
+    with pytest.raises(ortact.OrtactError, match=r"session\(model, providers, options\)"):
+        ortact.session(model, options(), [CPU])
+
+
+def test_a_provider_that_takes_no_nodes_is_passed_over(model):
+    assert planning.plan(files.load(model), {"AzureExecutionProvider": {}, CPU: {}}).model
+
+
 def test_options_stay_usable(model, tmp_path):
     shared = options()
     with concurrent.futures.ThreadPoolExecutor(4) as pool:

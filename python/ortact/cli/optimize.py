@@ -79,7 +79,7 @@ def _check(model: ir.Model, args: argparse.Namespace) -> Difference:
     want = comparison.outputs_of(session, feeds)
     del session
     with tempfile.TemporaryDirectory(prefix="ortact-") as folder:
-        files.save(model, path := Path(folder, "model.onnx"))
+        files.save(model, path := Path(folder, "model.onnx"), scratch=True)
         got = comparison.outputs_of(comparison.plain_session(path, {CPU: {}}, options), feeds)
     types = {value.dtype for node in model.graph.all_nodes() for value in node.outputs}
     half = any(dtype and dtype.is_floating_point() and dtype.bitwidth <= 16 for dtype in types)

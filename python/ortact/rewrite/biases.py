@@ -108,7 +108,7 @@ def _folds_into_conv(facts: Facts, normalization: ir.Node) -> bool:
     if not is_op(conv, "Conv") or only_reader(x) is None:
         return False
     weights, vectors = conv.inputs[1], [*normalization.inputs[1:], *filter(None, conv.inputs[2:])]
-    stored = weights.is_initializer() and not weights.is_graph_input() and only_reader(weights)
+    stored = weights.const_value is not None and not weights.is_graph_input() and only_reader(weights)
     return bool(stored) and all(
         (array := facts.constant(vector)) is not None
         and array.shape == weights.const_value.shape[:1]
@@ -137,5 +137,8 @@ def _fold_normalization(editor: Editor, normalization: ir.Node) -> tuple[ir.Valu
 
     # Lazy, so that external weights are read only as they are saved, one at a time.
     weights.const_value = ir.LazyTensor(scaled, x.dtype, original.shape, name=weights.name)
+    if (constant := weights.producer()) is not None:  # Paddle keeps weights in Constant nodes
+        constant.attributes.clear()
+        constant.attributes.add(ir.AttrTensor("value", weights.const_value))
     editor.facts.contents.pop(weights, None)
     return _without_bias(conv), editor.constant(shift)

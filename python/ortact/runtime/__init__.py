@@ -57,6 +57,8 @@ class Session(onnxruntime.InferenceSession):
         options: onnxruntime.SessionOptions | None,
     ) -> None:
         choice = choose(providers)
+        if not isinstance(options, onnxruntime.SessionOptions | None):
+            raise OrtactError(f"options must be SessionOptions, not a {type(options).__name__}")
         loaded = files.load(model, read=skeleton.read)
         heavy = _bytes_in_memory(loaded) > _HEAVY_BYTES
         planned = plan(loaded, choice)

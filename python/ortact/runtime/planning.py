@@ -17,6 +17,9 @@ from ortact.rewrite.sizes import Shape
 from ortact.runtime import blocked, channels_last
 from ortact.runtime.providers import CPU, CUDA, Choice, cuda_status, device_of
 
+# The CPU build lists it first among the available providers.
+_TAKES_NO_NODES = "AzureExecutionProvider"
+
 
 class Plan(NamedTuple):
     """`model` is None if the original will do. `shapes` ask for the blocked layout."""
@@ -29,10 +32,10 @@ class Plan(NamedTuple):
 def plan(model: ir.Model, providers: Choice) -> Plan:
     """Change `model` in place for the first of `providers`."""
     portable.attach(model)
-    first, options = next(iter(providers.items()))
+    first = next((name for name in providers if name != _TAKES_NO_NODES), CPU)
     if first == CPU:
         return _for_cpu(model, providers) if _may_change(model) else Plan(None, providers)
-    if first == CUDA and not cuda_status(device_of(options)).kernel_problem:
+    if first == CUDA and not cuda_status(device_of(providers[CUDA])).kernel_problem:
         promising = _may_change(model, "Conv", *fusion.CHEAP_OPS)
         return _for_cuda(model, providers) if promising else Plan(None, providers)
     # Our nodes would land on the CPU, with a copy on either side.

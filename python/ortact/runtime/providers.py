@@ -44,17 +44,29 @@ def choose(providers: Provider | Sequence[Provider] | None) -> Choice:
     """The providers by priority, each with its options. Raises if a named one cannot start."""
     if not providers:
         return {CPU: {}} if cuda_status().provider_problem else {CUDA: {}, CPU: {}}
-    single = isinstance(providers, str) or isinstance(providers[-1], dict)
+    single = not isinstance(providers, list | tuple) or isinstance(providers[-1], dict)
     entries: Any = [providers] if single else providers
     choice: Choice = {}
     for entry in entries:
-        name, options = (entry, {}) if isinstance(entry, str) else entry
+        name, options = _name_and_options(entry)
         if name == CUDA and (problem := cuda_status(device_of(options)).provider_problem):
             raise OrtactError(f"{CUDA} cannot start: {problem}")
         if name not in (available := onnxruntime.get_available_providers()):
             raise OrtactError(f"this ONNX Runtime has no {name!r}, only {', '.join(available)}")
         choice.setdefault(name, dict(options))
     return choice
+
+
+def _name_and_options(entry: object) -> tuple[str, dict[str, Any]]:
+    match entry:
+        case str():
+            return entry, {}
+        case [str(name), dict(options)]:
+            return name, options
+    raise OrtactError(
+        f"a provider is a name or a (name, options) pair, not a {type(entry).__name__}; "
+        "the arguments are session(model, providers, options)"
+    )
 
 
 def device_of(options: dict[str, Any]) -> int:
