@@ -35,12 +35,7 @@ def copy(operands: Operands) -> Run:
 
 
 def stock(operands: Operands) -> Run:
-    try:
-        run = _in_session(_standard_model(operands), operands)
-        run()
-    except RUNTIME_ERRORS as error:
-        raise Unsupported from error
-    return run
+    return _in_session(_standard_model(operands), operands)
 
 
 def openvino(operands: Operands) -> Run:
@@ -64,10 +59,7 @@ def nvidia_cudnn(operands: Operands) -> Run:
     known = name in (*cudnn.ACTIVATIONS, "LRN") and not case.operator.fused
     if operands.device != "cuda" or not known or len(case.shape) != 4 or "order" in case.attributes:
         raise Unsupported
-    try:
-        return cudnn.runner(name, *operands.inputs, **case.attributes)
-    except RuntimeError as error:
-        raise Unsupported from error
+    return cudnn.runner(name, *operands.inputs, **case.attributes)
 
 
 def eager(operands: Operands) -> Run:
@@ -107,10 +99,13 @@ PEERS = {
 
 
 def peers(operands: Operands, names: Iterable[str] = PEERS) -> dict[str, Run]:
+    """Those of the peers that can compute the case."""
     runs = {}
     for name in names:
-        with contextlib.suppress(Unsupported):
-            runs[name] = PEERS[name](operands)
+        with contextlib.suppress(Unsupported, *RUNTIME_ERRORS):
+            run = PEERS[name](operands)
+            run()
+            runs[name] = run
     return runs
 
 
@@ -169,6 +164,8 @@ def _pytorch_forward(
         x = x if bias is None else x + bias
         x = x + named["R"] if "add_before" in steps else x
         y = function(x.relu() if "relu" in steps else x)
+        if "pool" in steps:
+            return F.max_pool2d(y.movedim(a["axis"], 1), a["size"])
         return y + named["R"] if "add_after" in steps else y
 
     return forward, operands.inputs[0], named.get("dY")
@@ -177,7 +174,7 @@ def _pytorch_forward(
 def _standard_model(operands: Operands) -> onnx.ModelProto:
     """The shortest spelling in standard operators. They have no gradients."""
     case, a = operands.case, _settings(operands.case)
-    if case.operator.is_gradient or case.dtype == torch.bfloat16:
+    if case.operator.is_gradient or "pool" in case.operator.fused or case.dtype == torch.bfloat16:
         raise Unsupported
     made: list[onnx.NodeProto] = []
 

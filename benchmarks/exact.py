@@ -123,7 +123,9 @@ def lrn(
         else:
             direct = np.moveaxis(dy, axis, 0) * m**-beta
             coupled = _window_terms(direct * x / m, after, before)
-            result = total(direct, *(-2 * beta * alpha / size * x * term for term in coupled))
+            terms = [-2 * beta * alpha / size * x * term for term in coupled]
+            value, largest = total(direct, *terms)
+            result = Exact(value, np.maximum(largest, abs(value - direct)))
     return Exact(*(np.moveaxis(part, 0, axis) for part in result))
 
 

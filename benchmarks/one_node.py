@@ -46,6 +46,9 @@ def forward_shape(name: str, x_shape: Sequence[int], **attributes: Any) -> list[
     operator, shape = OPERATORS[name], list(x_shape)
     if operator.formula is Maxout:
         shape[attributes.get("axis", 1)] //= attributes["groups"]
+    if "pool" in operator.fused:
+        rows = 2 if attributes.get("axis", 1) % 4 == 1 else 1
+        shape[rows : rows + 2] = [side // attributes["size"] for side in shape[rows : rows + 2]]
     if operator.formula is MaxPool:
         a = nodes.complete_attributes(operator, attributes)
         for i, side in enumerate("hw", 2 if a["axis"] == 1 else 1):

@@ -46,6 +46,8 @@ def draw(rng: random.Random, megabytes: tuple[float, float]) -> tuple[str, Case]
         groups = rng.choice([2, rng.randint(2, 16)])
         channels = math.ceil(channels / groups) * groups
         attributes = {"groups": groups, "strided": rng.randint(0, 1)}
+    if "pool" in operator.fused:
+        plane, attributes["size"] = rng.choice(PLANES[2:-1]), rng.choice([2, 2, 3])
     if family == "LRN":
         beta = rng.choice([0.75, round(rng.uniform(0.1, 1.5), 2)])
         attributes = {"size": rng.choice([5, rng.randint(1, 33)]), "beta": beta}

@@ -24,7 +24,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 
-target_sources(ortact PRIVATE cuda/activation.cu cuda/lrn.cu cuda/maxout.cu cuda/maxpool.cu
-                              cuda/stream.cu)
+target_sources(ortact PRIVATE cuda/activation.cu cuda/lrn.cu cuda/maxout.cu cuda/maxout_pool.cu
+                              cuda/maxpool.cu cuda/stream.cu)
 target_compile_definitions(ortact PRIVATE ORTACT_CUDA)
 target_compile_options(ortact PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${architectures};--compress-mode=size>")

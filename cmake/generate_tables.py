@@ -46,6 +46,7 @@ def operator_row(operator: Operator) -> tuple[object, ...]:
         activation or 0,
         operator.is_gradient,
         "add_before" in operator.fused,
+        "pool" in operator.fused,
         len(operator.inputs),
         tuple(f"Input::{INPUTS[name]}" for name in operator.inputs),
         len(operator.attributes),

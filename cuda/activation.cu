@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kThreads)
     activation(const Operands<T> operands, const Formula formula) {
   constexpr int kLanes = kPackLanes<T>, kPacks = kPacksPerThread<T>, kStep = kThreads * kLanes;
   const int64_t first =
-      operands.head + int64_t(blockIdx.x) * (kPacks * kStep) + threadIdx.x * kLanes;
+      operands.head + reversed_block_index() * (kPacks * kStep) + threadIdx.x * kLanes;
 
   // A thread past the end repeats its first pack's loads, which keeps them free of branches.
   if (first < operands.tail) {

@@ -15,6 +15,7 @@ class Stream {
   Stream& operator=(const Stream&) = delete;
 
   void* handle() const { return handle_; }
+  int most_shared_bytes() const;  // for one block
 
  private:
   int device_, previous_device_;
@@ -24,6 +25,7 @@ class Stream {
 void run(const ActivationJob& job, const Stream& stream);
 void run(const MaxoutJob& job, const Stream& stream);
 void run(const LrnJob& job, const Stream& stream);
+void run(const MaxoutPoolJob& job, const Stream& stream);
 void run(const MaxPoolJob& job, const Stream& stream);
 
 }  // namespace ortact::cuda

@@ -14,6 +14,13 @@ namespace ortact::cuda {
 
 inline constexpr int kThreads = 256;
 
+// The most that a block gets without asking the driver first.
+inline constexpr int kSharedBytes = 48 << 10;
+
+inline constexpr char kTooLarge[] = "the tensor is too large for one launch";
+
+inline int whole_warps(int threads) { return int(ceil_div(threads, 32)) * 32; }
+
 inline void check(cudaError_t error) {
   if (error != cudaSuccess)
     throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
@@ -43,8 +50,11 @@ struct Grid {
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), Grid grid, const Stream& stream,
             const Arguments&... arguments) {
-  if (grid.blocks > INT32_MAX)
-    throw std::invalid_argument("the tensor is too large for one launch");
+  if (grid.blocks > INT32_MAX) throw std::invalid_argument(kTooLarge);
+  if (grid.shared_bytes > kSharedBytes) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               stream.most_shared_bytes()));
+  }
   cudaLaunchConfig_t config{};
   config.gridDim = unsigned(grid.blocks);
   config.blockDim = grid.threads;
@@ -53,8 +63,12 @@ void launch(void (*kernel)(Parameters...), Grid grid, const Stream& stream,
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
+// Blocks start in order. Going through a tensor backwards begins with what the previous kernel left
+// in the L2 cache, and ends with what the next one reads first.
+__device__ __forceinline__ int64_t reversed_block_index() { return gridDim.x - 1 - blockIdx.x; }
+
 __device__ __forceinline__ int64_t thread_index() {
-  return int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  return reversed_block_index() * blockDim.x + threadIdx.x;
 }
 
 }  // namespace ortact::cuda

@@ -1,65 +1,38 @@
 // Maxout and its gradient, on X seen as [rows, groups, width].
-#include "cuda/tile.cuh"
+#include "cuda/stacks.cuh"
 #include "math/bias.h"
-#include "math/maxout.h"
+#include "math/maximum.h"
 
 namespace ortact::cuda {
 namespace {
 
-template <class T>
-struct Operands {
-  explicit Operands(const MaxoutJob& job)
-      : x(static_cast<const T*>(job.x)),
-        dy(static_cast<const T*>(job.dy)),
-        y(static_cast<T*>(job.y)),
-        bias(job),
-        rows(job.rows()),
-        groups(job.groups),
-        width(job.width()) {}
-
-  const T *x, *dy;
-  T* y;
-  ChannelBias<T> bias;
-  int64_t rows, groups;
-  math::Divisor width;
-};
-
-template <class T, int kLanes>
-struct Candidates {
-  Value<T> lanes[kLanes];
-
-  // `x` holds the elements from `index` on.
-  ORTACT_MATH explicit Candidates(const Pack<T, kLanes>& x, const ChannelBias<T>& bias = {},
-                                  int64_t index = 0) {
-    ORTACT_UNROLL
-    for (int k = 0; k < kLanes; ++k) lanes[k] = x[k];
-    if (!bias) return;
-    const auto biases = bias.template run<Pack<T, kLanes>>(index);
-    ORTACT_UNROLL
-    for (int k = 0; k < kLanes; ++k) lanes[k] = lanes[k] + biases[k];
-  }
-};
-
-// One pack of outputs. candidate(j) gives Candidates; `dy` and `y` point to the pack's own
-// elements, the gradient's candidates being `step` apart.
-template <int kLanes, bool kGradient, class T, class Index, class Candidate>
-ORTACT_MATH void compete(Index groups, Candidate candidate, const T* dy, T* y, Index step) {
+// One pack of outputs. read(j, values) widens a candidate and adds its bias. `dy` and `y` point to
+// the pack's own elements, the gradient's candidates being `step` apart.
+template <int kLanes, bool kGradient, class T, class Index, class Read>
+ORTACT_MATH void compete(Index groups, Read read, const T* dy, T* y, Index step) {
   using P = Pack<T, kLanes>;
   const P upstream = kGradient ? P::load_aligned(dy) : P{};
-  auto best = candidate(0);
+  Value<T> best[kLanes], next[kLanes];
+  Index winner[kLanes] = {};
+  read(0, best);
+#pragma unroll 4
   for (Index j = 1; j < groups; ++j) {
-    const auto next = candidate(j);
-    ORTACT_UNROLL
-    for (int k = 0; k < kLanes; ++k) best.lanes[k] = larger(best.lanes[k], next.lanes[k]);
+    read(j, next);
+    unrolled<kLanes>([&](int k) {
+      if constexpr (kGradient) {
+        math::challenge(next[k], j, best[k], winner[k]);
+      } else {
+        best[k] = larger(best[k], next[k]);
+      }
+    });
   }
   if constexpr (!kGradient) {
-    P::round([&](int k) { return best.lanes[k]; }).store_aligned(y);
+    P::round([&](int k) { return best[k]; }).store_aligned(y);
   } else {
-    Candidates<T, kLanes> unclaimed(upstream);
+#pragma unroll 4
     for (Index j = 0; j < groups; ++j) {
-      const auto next = candidate(j);
       P::round([&](int k) {
-        return math::claim_gradient(next.lanes[k], best.lanes[k], unclaimed.lanes[k]);
+        return select(winner[k] == j, upstream[k], 0);
       }).store_aligned(y + j * step);
     }
   }
@@ -67,91 +40,94 @@ ORTACT_MATH void compete(Index groups, Candidate candidate, const T* dy, T* y, I
 
 // Straight from global memory, for rows of whole packs. kGroups is 0 if only known at run time.
 template <class T, int kLanes, int kGroups, bool kGradient>
-__global__ void __launch_bounds__(kThreads) wide_rows(const Operands<T> operands) {
+__global__ void __launch_bounds__(kThreads)
+    maxout_packs(const MaxoutJob job, const ChannelBias<T> bias, const math::Divisor width,
+                 const int64_t outputs) {
   using P = Pack<T, kLanes>;
-  const int64_t width = operands.width.value(), groups = kGroups ? kGroups : operands.groups;
   const int64_t output = thread_index() * kLanes;
-  if (output >= operands.rows * width) return;
-  const int64_t input = output + operands.width.quotient(output) * (groups - 1) * width;
+  if (output >= outputs) return;
+  const int64_t groups = kGroups ? kGroups : job.groups, step = width.value();
+  const int64_t input = output + width.quotient(output) * (groups - 1) * step;
+  const T* x = static_cast<const T*>(job.x) + input;
   P held[kGroups + 1];
-  ORTACT_UNROLL
-  for (int j = 0; j < kGroups; ++j) held[j] = P::load_aligned(operands.x + input + j * width);
-  const auto candidate = [&](int64_t j) {
-    const int64_t i = input + j * width;
-    return Candidates<T, kLanes>(kGroups ? held[j] : P::load_aligned(operands.x + i), operands.bias,
-                                 i);
+  unrolled<kGroups>([&](int j) { held[j] = P::load_aligned(x + j * step); });
+  const auto read = [&](int64_t j, Value<T>* values) {
+    const P candidate = kGroups ? held[j] : P::load_aligned(x + j * step);
+    unrolled<kLanes>([&](int k) { values[k] = candidate[k]; });
+    if (!bias) return;
+    const P biases = bias.template run<P>(input + j * step);
+    unrolled<kLanes>([&](int k) { values[k] = values[k] + biases[k]; });
   };
-  compete<kLanes, kGradient>(groups, candidate, operands.dy + output,
-                             operands.y + (kGradient ? input : output), width);
+  compete<kLanes, kGradient>(groups, read, static_cast<const T*>(job.dy) + output,
+                             static_cast<T*>(job.y) + (kGradient ? input : output), step);
 }
 
+// A stack's first channel grows with its row if rivals are neighbours, else with its column.
 template <class T>
-struct Tiling {
-  TileColumns<T> columns;
-  int rows, x_elements;  // of one tile
+struct StackBias {
+  explicit StackBias(const MaxoutJob& job)
+      : values(static_cast<const T*>(job.bias)),
+        strided(job.strided),
+        rival_step(strided ? int(job.shape.channels / job.groups) : 1),
+        wide_divisor(strided ? job.shape.inner : job.shape.channels / job.groups),
+        divisor(int(std::min(wide_divisor.value(), kLargest))) {}
+
+  static constexpr int64_t kLargest = 1 << 30;
+
+  const T* values;
+  bool strided;
+  int rival_step;
+  math::Divisor wide_divisor;
+  math::SmallDivisor divisor;
 };
 
 // Through shared memory, for every other width.
 template <class T, int kGroups, bool kGradient>
 __global__ void __launch_bounds__(kThreads)
-    staged(const Operands<T> operands, const Tiling<T> tiling) {
-  const TileColumns<T>& layout = tiling.columns;
-  const int groups = kGroups ? kGroups : int(operands.groups), width = layout.width.value();
-  const int64_t band = layout.tiles.quotient(blockIdx.x), row = band * tiling.rows;
-  const int64_t column = (blockIdx.x - band * layout.tiles.value()) * width;
-  const int rows = int(min(int64_t(tiling.rows), operands.rows - row));
-  const int columns = int(min(int64_t(width), layout.stride - column));
-  const int64_t outputs = operands.rows * layout.stride;
-
-  T* room = shared_memory<T>();
-  const Tile<const T> x(layout, operands.x, row * groups, rows * groups, column, columns, room);
-  const Tile<const T> dy(layout, operands.dy, row, rows, column, columns,
-                         room + 2 * tiling.x_elements);
-  const int y_rows = kGradient ? groups : 1;
-  const Tile<T> y(layout, operands.y, row * y_rows, rows * y_rows, column, columns,
-                  room + tiling.x_elements);
-  x.fetch(operands.x, operands.x + outputs * groups);
-  if (kGradient) dy.fetch(operands.dy, operands.dy + outputs);
-  wait_for_tiles();
-
-  const auto work = [&](const ChannelBias<T>& bias) {
-    for (int item = threadIdx.x; item < rows * width; item += blockDim.x) {
-      const int r = layout.width.quotient(item), c = item - r * width;
-      if (c >= columns) continue;
-      const auto candidate = [&](int j) {
-        return Candidates<T, 1>(Pack<T, 1>::load_aligned(x.at(r * groups + j, c)), bias,
-                                ((row + r) * groups + j) * layout.stride + column + c);
-      };
-      compete<1, kGradient>(groups, candidate, dy.at(r, c), y.at(r * y_rows, c), layout.pitch);
-    }
+    maxout_stacks(const __grid_constant__ StackPlan<T> plan, const StackBias<T> bias) {
+  const int groups = kGroups ? kGroups : plan.x_height, pitch = plan.columns.pitch;
+  const auto run = [&](const Stack<T>& stack, auto add_bias) {
+    const auto read = [&](int j, Value<T>* value) {
+      *value = add_bias(j, widen(stack.x[j * pitch]));
+    };
+    compete<1, kGradient>(groups, read, stack.dy, stack.y, pitch);
   };
-  operands.bias ? work(operands.bias) : work({});
-  __syncthreads();
-  y.write_back();
+  with_stacks<kGradient, kGroups ? 4 : 1, 1>(plan, [&](auto for_stacks) {
+    if (!bias.values) {
+      return for_stacks(
+          [&](const Stack<T>& stack) { run(stack, [](int, Value<T> x) { return x; }); });
+    }
+    const int64_t origin = bias.strided ? plan.columns.first_column() : plan.first_row();
+    const int phase = int(bias.wide_divisor.remainder(origin));
+    const int passed = int(bias.wide_divisor.quotient(origin));
+    for_stacks([&](const Stack<T>& stack) {
+      const int place = phase + (bias.strided ? stack.column : stack.row);
+      const int channel = bias.strided ? passed + bias.divisor.quotient(place)
+                                       : bias.divisor.remainder(place) * groups;
+      run(stack, [&](int j, Value<T> x) {
+        return x + widen(__ldg(bias.values + channel + j * bias.rival_step));
+      });
+    });
+  });
 }
 
 template <class T, int kGroups, bool kGradient>
 void choose_kernel(const MaxoutJob& job, const Stream& stream) {
   constexpr int kLanes = kPackLanes<T>;
-  const Operands<T> operands(job);
-  const int64_t outputs = job.rows() * job.width();
-  if (job.width() % kLanes == 0 && job.width() >= 2 * kLanes && tensors_are_aligned(job)) {
-    const Grid grid{ceil_div(outputs / kLanes, kThreads)};
-    return launch(wide_rows<T, kLanes, kGroups, kGradient>, grid, stream, operands);
+  const int64_t width = job.width(), outputs = job.rows() * width;
+  const auto in_packs = [&](auto kernel, int lanes) {
+    launch(kernel, {ceil_div(outputs / lanes, kThreads)}, stream, job, ChannelBias<T>(job),
+           math::Divisor(width), outputs);
+  };
+  if (width % kLanes == 0 && width >= 2 * kLanes && tensors_are_aligned(job)) {
+    return in_packs(maxout_packs<T, kLanes, kGroups, kGradient>, kLanes);
   }
-  const int64_t tile_outputs =
-      TUNE(MAXOUT_BYTES, kGradient ? 8192 : 16384) / sizeof(T) / job.groups;
-  if (tile_outputs < 32) {
-    return launch(wide_rows<T, 1, 0, kGradient>, {ceil_div(outputs, kThreads)}, stream, operands);
+  if (job.groups > StackPlan<T>::kTallest ||
+      (job.bias && std::max(job.shape.channels, job.shape.inner) > StackBias<T>::kLargest)) {
+    return in_packs(maxout_packs<T, 1, 0, kGradient>, 1);
   }
-  const TileColumns<T> columns(
-      job.width(), int(std::min<int64_t>(tile_outputs, TUNE(MAXOUT_WIDEST, 1024)) / 32 * 32));
-  const int rows = int(tile_outputs / columns.width.value());
-  const Tiling<T> tiling{columns, rows, columns.elements(rows * job.groups)};
-  const int elements = (kGradient ? 2 : 1) * tiling.x_elements + columns.elements(rows);
-  const Grid grid{ceil_div(job.rows(), rows) * columns.tiles.value(),
-                  TUNE(MAXOUT_THREADS, kThreads), int(elements * sizeof(T))};
-  launch(staged<T, kGroups, kGradient>, grid, stream, operands, tiling);
+  const StackPlan<T> plan(job, {job.rows(), job.groups, width}, 1);
+  launch(maxout_stacks<T, kGroups, kGradient>, plan.grid(), stream, plan, StackBias<T>(job));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 // windows that touch its tile; then each element gathers what it has won, in a fixed order.
 #include "cuda/pack.cuh"
 #include "cuda/shared.cuh"
+#include "math/maximum.h"
 
 namespace ortact::cuda {
 namespace {
@@ -36,103 +37,114 @@ struct Tiling {
   Box tiles, elements, windows;
 };
 
-// For each lane, the winner's row·kernel + column within its window.
+// Tells apart the pixels that lie near one window.
+ORTACT_MATH int place(int row, int column) { return (row & 255) << 8 | (column & 255); }
+
+// Each lane's winning place.
 template <int kLanes>
 struct alignas(2 * kLanes) Winners {
   uint16_t lanes[kLanes];
 };
 
-template <class T, int kLanes>
-__global__ void __launch_bounds__(kThreads)
-    maxpool_grad(const MaxPoolJob job, const Tiling tiling) {
-  using P = Pack<T, kLanes>;
-  const math::PoolAxis &rows = job.rows, &columns = job.columns;
-  const int inner = int(job.inner), packs = inner / kLanes;
-  const Box::Point tile = tiling.tiles.point(blockIdx.x);
-  const int64_t plane = int64_t(tile.plane) * tiling.elements.planes;
-  const int planes = int(min(int64_t(tiling.elements.planes), job.outer - plane));
-  const int top = tile.row * tiling.elements.rows.value();
-  const int left = tile.column * tiling.elements.columns.value();
-  const int pack = tile.pack * tiling.elements.packs.value();
-  const int bottom = min(top + tiling.elements.rows.value(), rows.size);
-  const int right = min(left + tiling.elements.columns.value(), columns.size);
-  const int first_row = rows.first_window(top), first_column = columns.first_window(left);
-  const auto offset = [&](const Box::Point& at, int row, int height, int column, int width) {
-    return (((plane + at.plane) * height + row) * width + column) * inner +
-           (pack + at.pack) * kLanes;
-  };
-  P* upstream = shared_memory<P>();
-  auto* winners = reinterpret_cast<Winners<kLanes>*>(upstream + tiling.windows.size());
+// `axis`, with the kernel and stride as constants unless they are 0.
+template <int kKernel, int kStride>
+struct FixedAxis {
+  const math::PoolAxis& axis;
 
-  const int end_row = rows.end_window(bottom), end_column = columns.end_window(right);
-  for (int i = threadIdx.x; i < tiling.windows.size(); i += kThreads) {
-    const Box::Point at = tiling.windows.point(i);
+  ORTACT_MATH int kernel() const { return kKernel ? kKernel : axis.kernel; }
+  ORTACT_MATH int stride() const { return kStride ? kStride : axis.stride.value(); }
+  ORTACT_MATH int start(int window) const { return window * stride() - axis.pad; }
+
+  ORTACT_MATH int last_window_at(int position) const {
+    return kStride ? int(unsigned(position + axis.pad) / stride())
+                   : axis.stride.quotient(position + axis.pad);
+  }
+};
+
+template <class T, int kLanes, int kKernel, int kStride>
+__global__ void __launch_bounds__(kThreads)
+    maxpool_grad(const __grid_constant__ MaxPoolJob job, const __grid_constant__ Tiling tiling) {
+  using P = Pack<T, kLanes>;
+  const FixedAxis<kKernel, kStride> rows{job.rows}, columns{job.columns};
+  const int height = job.rows.size, width = job.columns.size, inner = int(job.inner);
+  const Box &elements = tiling.elements, &windows = tiling.windows;
+  const Box::Point tile = tiling.tiles.point(int(reversed_block_index()));
+  const int64_t plane = int64_t(tile.plane) * elements.planes;
+  const int planes = int(min(int64_t(elements.planes), job.outer - plane));
+  const int top = tile.row * elements.rows.value(),
+            bottom = min(top + elements.rows.value(), height);
+  const int left = tile.column * elements.columns.value(),
+            right = min(left + elements.columns.value(), width);
+  const int lane = tile.pack * elements.packs.value() * kLanes, packs = (inner - lane) / kLanes;
+  const int first_row = job.rows.first_window(top), end_row = job.rows.end_window(bottom);
+  const int first_column = job.columns.first_window(left),
+            end_column = job.columns.end_window(right);
+
+  // Pixels count from the start of the tile's first row.
+  const int64_t origin = (plane * height + top) * width * inner + lane;
+  const T* const x = static_cast<const T*>(job.x) + origin;
+  const T* const dy = static_cast<const T*>(job.dy) +
+                      (plane * job.rows.windows + first_row) * job.columns.windows * inner + lane;
+  const auto offset = [&](int pixel, int pack) { return int64_t(pixel) * inner + pack * kLanes; };
+  P* const upstream = shared_memory<P>();
+  auto* const winners = reinterpret_cast<Winners<kLanes>*>(upstream + windows.size());
+
+  for (int i = threadIdx.x; i < windows.size(); i += kThreads) {
+    const Box::Point at = windows.point(i);
     const int row = first_row + at.row, column = first_column + at.column;
-    if (at.plane >= planes || row >= end_row || column >= end_column || pack + at.pack >= packs)
-      continue;
-    const P dy = P::load_aligned(static_cast<const T*>(job.dy) +
-                                 offset(at, row, rows.windows, column, columns.windows));
-    const int y = rows.start(row), x = columns.start(column);
-    const int r0 = max(-y, 0), r1 = min(rows.kernel, rows.size - y);
-    const int c0 = max(-x, 0), c1 = min(columns.kernel, columns.size - x);
-    const T* line =
-        static_cast<const T*>(job.x) + offset(at, y + r0, rows.size, x + c0, columns.size);
+    if (at.plane >= planes || row >= end_row || column >= end_column || at.pack >= packs) continue;
+    const P own = P::load_aligned(
+        dy +
+        offset((at.plane * job.rows.windows + at.row) * job.columns.windows + column, at.pack));
     Value<T> best[kLanes];
     int winner[kLanes];
-    ORTACT_UNROLL
-    for (int k = 0; k < kLanes; ++k) best[k] = -INFINITY, winner[k] = r0 * columns.kernel + c0;
-    for (int r = r0; r < r1; ++r, line += int64_t(columns.size) * inner) {
-      // Three loads in flight. A repeated candidate changes nothing.
-      for (int c = c0; c < c1; c += 3) {
-        P candidates[3];
-        ORTACT_UNROLL
-        for (int j = 0; j < 3; ++j)
-          candidates[j] = P::load_aligned(line + int64_t(min(c + j, c1 - 1) - c0) * inner);
-        ORTACT_UNROLL
-        for (int j = 0; j < 3; ++j) {
-          if (c + j >= c1) break;
-          ORTACT_UNROLL
-          for (int k = 0; k < kLanes; ++k) {
-            if (math::holds_against(best[k], candidates[j][k])) continue;
-            best[k] = candidates[j][k];
-            winner[k] = r * columns.kernel + c + j;
+    for (int r = 0; r < rows.kernel(); ++r) {
+      for (int c = 0; c < columns.kernel(); ++c) {
+        // A place in the padding repeats the nearest element, which changes nothing.
+        const int v = min(max(rows.start(row) + r, 0), height - 1);
+        const int u = min(max(columns.start(column) + c, 0), width - 1);
+        const P candidate =
+            P::load_aligned(x + offset((at.plane * height + v - top) * width + u, at.pack));
+        unrolled<kLanes>([&](int k) {
+          if (r + c == 0) {
+            best[k] = candidate[k], winner[k] = place(v, u);
+          } else {
+            math::challenge(candidate[k], place(v, u), best[k], winner[k]);
           }
-        }
+        });
       }
     }
     Winners<kLanes> packed;
-    ORTACT_UNROLL
-    for (int k = 0; k < kLanes; ++k) packed.lanes[k] = uint16_t(winner[k]);
+    unrolled<kLanes>([&](int k) { packed.lanes[k] = uint16_t(winner[k]); });
     winners[i] = packed;
-    upstream[i] = dy;
+    upstream[i] = own;
   }
   __syncthreads();
 
-  for (int i = threadIdx.x; i < tiling.elements.size(); i += kThreads) {
-    const Box::Point at = tiling.elements.point(i);
-    const int y = top + at.row, x = left + at.column;
-    if (at.plane >= planes || y >= bottom || x >= right || pack + at.pack >= packs) continue;
+  for (int i = threadIdx.x; i < elements.size(); i += kThreads) {
+    const Box::Point at = elements.point(i);
+    const int v = top + at.row, u = left + at.column;
+    if (at.plane >= planes || v >= bottom || u >= right || at.pack >= packs) continue;
     Value<T> total[kLanes] = {};
-    const int c0 = columns.first_window(x), c1 = columns.end_window(x + 1);
-#pragma unroll 1
-    for (int row = rows.first_window(y); row < rows.end_window(y + 1); ++row) {
-      int window = tiling.windows.index(at.plane, row - first_row, c0 - first_column, at.pack);
-      int position = (y - rows.start(row)) * columns.kernel + x - columns.start(c0);
-#pragma unroll 1
-      for (int column = c0; column < c1; ++column) {
+    const int row = rows.last_window_at(v), column = columns.last_window_at(u);
+    const int last = windows.index(at.plane, row - first_row, column - first_column, at.pack);
+    for (int r = 0; r * rows.stride() < rows.kernel(); ++r) {
+      for (int c = 0; c * columns.stride() < columns.kernel(); ++c) {
+        // A window that ends before this element cannot have it as its winner.
+        if (row - r < first_row || row - r >= end_row || column - c < first_column ||
+            column - c >= end_column)
+          continue;
+        const int window = last - windows.index(0, r, c, 0);
         const Winners<kLanes> won = winners[window];
-        const P dy = upstream[window];
-        ORTACT_UNROLL
-        for (int k = 0; k < kLanes; ++k) {
-          if (won.lanes[k] == position) total[k] = total[k] + dy[k];
-        }
-        window += tiling.windows.packs.value();
-        position -= columns.stride.value();
+        const P share = upstream[window];
+        unrolled<kLanes>([&](int k) {
+          if (won.lanes[k] == place(v, u)) total[k] = total[k] + share[k];
+        });
       }
     }
-    P::round([&](int k) {
-      return total[k];
-    }).store_aligned(static_cast<T*>(job.y) + offset(at, y, rows.size, x, columns.size));
+    T* const to =
+        static_cast<T*>(job.y) + origin + offset((at.plane * height + at.row) * width + u, at.pack);
+    P::round([&](int k) { return total[k]; }).store_aligned(to);
   }
 }
 
@@ -161,7 +173,14 @@ void plan_and_launch(const MaxPoolJob& job, const Stream& stream) {
                         windows};
     const Grid grid{counts[0] * counts[1] * counts[2] * counts[3], kThreads,
                     windows.size() * kWindowBytes};
-    return launch(maxpool_grad<T, kLanes>, grid, stream, job, tiling);
+    const auto is_square = [&](int kernel, int stride) {
+      return job.rows.kernel == kernel && job.columns.kernel == kernel &&
+             job.rows.stride.value() == stride && job.columns.stride.value() == stride;
+    };
+    const auto kernel = is_square(3, 2)   ? maxpool_grad<T, kLanes, 3, 2>
+                        : is_square(2, 2) ? maxpool_grad<T, kLanes, 2, 2>
+                                          : maxpool_grad<T, kLanes, 0, 0>;
+    return launch(kernel, grid, stream, job, tiling);
   }
 }
 

@@ -8,6 +8,12 @@
 
 namespace ortact::cuda {
 
+template <int kCount, class Body>
+ORTACT_MATH void unrolled(Body body) {
+  ORTACT_UNROLL
+  for (int k = 0; k < kCount; ++k) body(k);
+}
+
 template <class S, bool kShortResult>
 struct Real {
   using Scalar = S;

@@ -6,9 +6,6 @@
 
 namespace ortact::cuda {
 
-// The most that a block gets without asking the driver first.
-inline constexpr int kSharedBytes = 48 << 10;
-
 template <class T>
 ORTACT_MATH T* shared_memory() {
   extern __shared__ __align__(kPackBytes) unsigned char dynamic_shared[];

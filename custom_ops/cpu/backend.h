@@ -33,7 +33,9 @@ using Kernel = void (*)(const Job&, const Workers&);
 // The kernels, compiled for one instruction set.
 struct Backend {
   const char* name;
-  std::tuple<Kernel<ActivationJob>, Kernel<MaxoutJob>, Kernel<LrnJob>, Kernel<MaxPoolJob>> kernels;
+  std::tuple<Kernel<ActivationJob>, Kernel<MaxoutJob>, Kernel<LrnJob>, Kernel<MaxoutPoolJob>,
+             Kernel<MaxPoolJob>>
+      kernels;
 };
 
 // The best that this processor runs, or the one that the variable ORTACT_ISA names.

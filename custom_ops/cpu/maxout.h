@@ -4,7 +4,7 @@
 #include "cpu/tasks.h"
 #include "cpu/vec.h"
 #include "math/bias.h"
-#include "math/maxout.h"
+#include "math/maximum.h"
 
 namespace ortact::cpu::ORTACT_ISA {
 
@@ -32,6 +32,9 @@ class Maxout {
     groups_ == 2 ? wide_rows<2>(begin, end) : wide_rows<0>(begin, end);
   }
 
+  // Sends the outputs from `first` on to `to`.
+  void write_to(T* to, int64_t first) { y_ = to - first; }
+
   int64_t granule() const { return is_narrow() ? width_ * V::kLanes : V::kLanes; }
 
  private:
@@ -50,12 +53,18 @@ class Maxout {
   template <class Candidate, class Emit>
   ORTACT_INLINE void compete(int64_t groups, int64_t output, int64_t count, Candidate candidate,
                              Emit emit) const {
-    V best = candidate(0);
-    for (int64_t j = 1; j < groups; ++j) best = larger(best, candidate(j));
-    if (!dy_) return best.store(y_ + output, count);
-    V unclaimed = V::load(dy_ + output, count);
-    for (int64_t j = 0; j < groups; ++j)
-      emit(j, math::claim_gradient(candidate(j), best, unclaimed));
+    V best = candidate(0), winner = 0, place = 0;
+    if (!dy_) {
+      for (int64_t j = 1; j < groups; ++j) best = larger(best, candidate(j));
+      return best.store(y_ + output, count);
+    }
+    // Places are counted in floating point, exactly up to 2^24.
+    for (int64_t j = 1; j < groups; ++j)
+      math::challenge(candidate(j), place = place + 1, best, winner);
+    const V upstream = V::load(dy_ + output, count);
+    place = 0;
+    for (int64_t j = 0; j < groups; ++j, place = place + 1)
+      emit(j, select(winner == place, upstream, V(0)));
   }
 
   // Vectors lie along the rows. kGroups is 0 if only known at run time.

@@ -5,6 +5,7 @@
 
 #include "cpu/tasks.h"
 #include "cpu/vec.h"
+#include "math/maximum.h"
 
 namespace ortact::cpu::ORTACT_ISA {
 
@@ -35,15 +36,16 @@ class MaxPoolGrad {
       distances[i] = i / width * pitch_ + i % width * job_.inner;
     }
     for (int64_t tile = first_tile; tile < end_tile; ++tile) {
-      process(tile / bands_, int(tile % bands_) * band_, values, values + image,
-              values + 2 * image, distances);
+      process(tile / bands_, int(tile % bands_) * band_, values, values + image, values + 2 * image,
+              distances);
     }
   }
 
  private:
   static constexpr int64_t kBandElements = 4096, kMostPlaces = 32 * 32;
 
-  ORTACT_INLINE void process(int64_t plane, int begin, S* values, S* totals, S* winners, const int64_t* distances) const {
+  ORTACT_INLINE void process(int64_t plane, int begin, S* values, S* totals, S* winners,
+                             const int64_t* distances) const {
     const MaxPoolJob job = job_;  // a local copy stays in registers
     const math::PoolAxis &rows = job.rows, &columns = job.columns;
     const int64_t line = line_, pitch = pitch_, inner = job.inner;
@@ -81,7 +83,8 @@ class MaxPoolGrad {
         // Where all is −∞, the padding must not win.
         const int64_t first_inside = std::max<int64_t>(columns.pad * inner - at, 0);
         const auto add = [&](int64_t i) ORTACT_LAMBDA {
-          total[i + std::max(distances[int(winners[i])], first_inside)] += hwy::ConvertScalarTo<S>(*dy++);
+          total[i + std::max(distances[int(winners[i])], first_inside)] +=
+              hwy::ConvertScalarTo<S>(*dy++);
         };
         add(at);
         for (int64_t i = at + 1; i < at + inner; ++i) add(i);
@@ -97,11 +100,8 @@ class MaxPoolGrad {
     V best = -INFINITY, winner = 0, place = 0;
     for (int64_t row = 0; row < height * pitch_; row += pitch_) {
       for (int64_t at = row; at < row + job_.columns.kernel * job_.inner; at += job_.inner) {
-        const V candidate = V::load(corner + at);
-        const auto holds = math::holds_against(best, candidate);
-        best = select(holds, best, candidate);
-        winner = select(holds, winner, place);
- place = place + 1;
+        math::challenge(V::load(corner + at), place, best, winner);
+        place = place + 1;
       }
     }
     return winner;

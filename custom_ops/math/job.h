@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "math/lrn.h"
-#include "math/maxpool.h"
+#include "math/pool_axis.h"
 
 namespace ortact {
 
@@ -54,7 +54,18 @@ struct LrnJob : Tensors {
   math::LrnWindow window;
 };
 
-// The gradient only. X is [outer, rows, columns, inner], with the channels in outer or as inner.
+// A batch of images, whose channels are either part of `outer` or all of `inner`.
+struct Image {
+  int64_t outer, rows, columns, inner;
+};
+
+// `image` is Maxout's result, which is pooled in windows of size × size.
+struct MaxoutPoolJob : MaxoutJob {
+  Image image;
+  int64_t size;
+};
+
+// The gradient only. `outer` and `inner` are those of X as an Image.
 struct MaxPoolJob : Tensors {
   int64_t outer, inner;
   math::PoolAxis rows, columns;

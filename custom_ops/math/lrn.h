@@ -101,29 +101,4 @@ struct SumRange {
   }
 };
 
-// sums[i] = the total of terms i … i + size − 1, where add(j, total) returns total + term j.
-// Neighbouring windows share their common terms; nothing is ever subtracted, which would cancel.
-template <int kCount, class V, class Add>
-ORTACT_MATH void window_sums(int size, Add add, V* sums, int first = 0) {
-  if constexpr (kCount > 2) {
-    if (size < kCount - 1) {
-      constexpr int half = kCount / 2;
-      window_sums<half>(size, add, sums, first);
-      window_sums<kCount - half>(size, add, sums + half, first + half);
-      return;
-    }
-  }
-  V left = -0.0;  // adding to −0 changes nothing, so the compiler drops the first addition
-  for (int j = kCount - 1; j < size; ++j) left = add(first + j, left);
-  sums[kCount - 1] = left;
-  ORTACT_UNROLL
-  for (int i = kCount - 2; i >= 0; --i) sums[i] = left = add(first + i, left);
-  V right = -0.0;
-  ORTACT_UNROLL
-  for (int i = 1; i < kCount; ++i) {
-    right = add(first + size - 1 + i, right);
-    sums[i] = sums[i] + right;
-  }
-}
-
 }  // namespace ortact::math

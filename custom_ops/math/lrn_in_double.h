@@ -13,6 +13,7 @@ ORTACT_MATH double lrn_in_double(const LrnJob& job, int64_t index, Widen widen) 
   const math::LrnWindow& window = job.window;
   const int64_t channels = job.shape.channels, inner = job.shape.inner;
   const int64_t channel = index / inner % channels;
+
   const auto at = [&](const void* tensor, int64_t c) {
     return widen(static_cast<const T*>(tensor)[index + (c - channel) * inner]);
   };
@@ -27,8 +28,10 @@ ORTACT_MATH double lrn_in_double(const LrnJob& job, int64_t index, Widen widen) 
   // The value needs m only at its own channel; the gradient, over the mirrored window.
   const int64_t above = job.dy ? window.after : 0, below = job.dy ? window.before : 0;
   double direct = 0, coupled = 0;
+  ORTACT_ROLLED
   for (int64_t j = first(channel - above); j <= last(channel + below); ++j) {
     double sum = 0;
+    ORTACT_ROLLED
     for (int64_t c = first(j - window.before); c <= last(j + window.after); ++c) sum += x(c) * x(c);
     const double m = window.bias + window.alpha_over_size * sum;
     const double term = (job.dy ? at(job.dy, j) : x(j)) * pow(m, -window.beta);

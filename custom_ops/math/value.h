@@ -22,10 +22,12 @@
 #define ORTACT_INLINE __host__ __device__ __forceinline__
 #define ORTACT_MATH __device__ __forceinline__
 #define ORTACT_UNROLL _Pragma("unroll")
+#define ORTACT_ROLLED _Pragma("unroll 1")
 #else
 #define ORTACT_INLINE inline __attribute__((always_inline))
 #define ORTACT_MATH ORTACT_INLINE
 #define ORTACT_UNROLL _Pragma("GCC unroll 32")
+#define ORTACT_ROLLED
 #endif
 
 namespace ortact::math {

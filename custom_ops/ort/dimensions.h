@@ -33,6 +33,18 @@ struct Dimensions {
     return {product(0, axis), extents[axis], product(axis + 1, rank)};
   }
 
+  // The position of the rows in a batch of images, whose channels are on `axis`.
+  size_t row_position(int64_t axis) const {
+    if (rank != 4) refuse("the input must have rank 4, not shape ", *this);
+    if (position(axis) % 2 == 0)
+      refuse("attribute 'axis' must be the second or the last, not ", axis);
+    return position(axis) == 1 ? 2 : 1;
+  }
+
+  Image as_image(size_t rows) const {
+    return {product(0, rows), extents[rows], extents[rows + 1], product(rows + 2, rank)};
+  }
+
   bool operator!=(const Dimensions& other) const {
     return !std::equal(extents, extents + rank, other.extents, other.extents + other.rank);
   }

@@ -51,7 +51,7 @@ class TableKernel : public Kernel {
     }
     const Dimensions& output = op.is_gradient ? x : y;
     tensors.y = context.GetOutput(0, output.extents, output.rank).GetTensorMutableRawData();
-    return !x.is_empty();
+    return !output.is_empty();
   }
 
   const Overload& overload_;
@@ -88,13 +88,23 @@ class MaxoutKernel final : public TableKernel {
              " channels of shape ", x);
     }
     channels /= groups_;
-    MaxoutJob job{{}, groups_, strided_};
-    if (bind(context, x, {y.data(), y.size()}, job)) device_.run(job, context);
+    const Dimensions result{y.data(), y.size()};
+    const auto run = [&](auto job) {
+      if (bind(context, x, result, job)) device_.run(job, context);
+    };
+    const MaxoutJob maxout{{}, groups_, strided_};
+    if (!pool_size_) return run(maxout);
+    const size_t rows = x.row_position(*axis_);
+    const Image image = result.as_image(rows);
+    y[rows] /= *pool_size_;
+    y[rows + 1] /= *pool_size_;
+    run(MaxoutPoolJob{maxout, image, *pool_size_});
   }
 
  private:
   const int64_t groups_ = *attributes_.integer("groups");
   const bool strided_ = *attributes_.integer("strided");
+  const std::optional<int64_t> pool_size_ = attributes_.integer("size");
 };
 
 class LrnKernel final : public TableKernel {
@@ -126,27 +136,26 @@ class MaxPoolKernel final : public TableKernel {
 
   void compute(Ort::KernelContext context) const override {
     const Dimensions x = input_dimensions(context, 0), dy = input_dimensions(context, 1);
-    if (x.rank != 4 || dy.rank != 4)
-      refuse("X and dY must have rank 4, not shapes ", x, " and ", dy);
-    const size_t channels = x.position(*axis_), height = channels == 1 ? 2 : 1;
-    if (channels % 2 == 0) refuse("attribute 'axis' must be the second or the last, not ", *axis_);
+    const size_t height = x.row_position(*axis_);
+    if (dy.rank != 4) refuse("dY must have rank 4, not shape ", dy);
     if (*std::max_element(x.extents + 1, x.extents + 4) > kLongestSide) {
       refuse("shape ", x, " has a side longer than ", kLongestSide);
     }
-int64_t y[4];
+    int64_t y[4];
     std::copy_n(x.extents, 4, y);
+    const Image image = x.as_image(height);
     MaxPoolJob job{{},
-                   x.product(0, height),
-                   x.product(height + 2, 4),
-                   rows_.over(x.extents[height], dy.extents[height], y[height]),
-                   columns_.over(x.extents[height + 1], dy.extents[height + 1], y[height + 1])};
+                   image.outer,
+                   image.inner,
+                   rows_.over(image.rows, dy.extents[height], y[height]),
+                   columns_.over(image.columns, dy.extents[height + 1], y[height + 1])};
     if (bind(context, x, {y, 4}, job)) device_.run(job, context);
   }
 
  private:
-  static constexpr int64_t kLongestSide = 1 << 29;
+  static constexpr int64_t kLongestSide = 1 << 24;
 
-struct Window {
+  struct Window {
     Window(const Attributes& attributes, const std::string& axis)
         : kernel(int(*attributes.integer("kernel_" + axis))),
           stride(int(*attributes.integer("stride_" + axis))),

@@ -23,7 +23,7 @@ struct Operator {
   const char* name;
   Family family;
   int activation;
-  bool is_gradient, residual_first;
+  bool is_gradient, residual_first, pools;
   int input_count;
   std::array<Input, 3> inputs;
   int attribute_count;

@@ -39,10 +39,18 @@ void infer_shape(const Operator& op, OrtShapeInferContext* context) {
   }
   if (op.family == Family::kMaxout && !op.is_gradient) {
     const Dimensions dimensions{extents.data(), extents.size()};
-    int64_t& channels = extents[dimensions.position(integer_attribute(op, context, "axis"))];
+    const int64_t axis = integer_attribute(op, context, "axis");
+    int64_t& channels = extents[dimensions.position(axis)];
     const int64_t groups = integer_attribute(op, context, "groups");
     if (channels < 0 || groups < 1 || channels % groups != 0) return;
     channels /= groups;
+    if (op.pools) {
+      const int64_t size = integer_attribute(op, context, "size");
+      for (const size_t side : {dimensions.row_position(axis), dimensions.row_position(axis) + 1}) {
+        if (extents[side] < 0 || size < 1) return;
+        extents[side] /= size;
+      }
+    }
   }
   // One function serves every overload, so the element type has to come from the input.
   OrtTensorTypeAndShapeInfo* created = nullptr;

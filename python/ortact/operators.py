@@ -238,7 +238,7 @@ class Tanh(Activation):
 class Maxout(Formula):
     """The maximum of each `groups` channels: neighbours, or with `strided` C/groups apart."""
 
-    groups: int = limited(minimum=1)
+    groups: int = limited(minimum=1, maximum=2**24)
     axis: int = 1
     strided: int = limited(0, minimum=0, maximum=1)
 
@@ -270,7 +270,7 @@ class MaxPool(Formula):
     axis: int = 1
 
 
-Step = Literal["bias", "relu", "add_before", "add_after"]
+Step = Literal["bias", "relu", "add_before", "add_after", "pool"]
 
 
 @dataclass(frozen=True)
@@ -279,6 +279,7 @@ class Operator:
 
     The fused steps run in this order, with one rounding at the end: `bias` adds the vector B along
     `axis`, `add_before` adds R, `relu` clips at 0, then comes the formula, and `add_after` adds R.
+    `pool` takes the maximum of each `size` × `size` pixels, and drops the pixels left over.
     """
 
     name: str
@@ -321,6 +322,8 @@ def _channel_operators(formula: type[Formula], *fused: Step) -> Iterator[Operato
     yield Operator("".join(map(str.title, fused)) + name, formula, ("X", "B"), own, fused=fused)
 
 
+_POOLED_MAXOUT = (*Maxout.attributes(), Attribute("size", int, minimum=1))
+
 ACTIVATIONS: tuple[type[Activation], ...] = tuple(Activation.__subclasses__())
 
 OPERATORS: dict[str, Operator] = {
@@ -329,6 +332,7 @@ OPERATORS: dict[str, Operator] = {
         *map(_activation_operators, ACTIVATIONS),
         _channel_operators(Maxout, "bias"),
         [_bias_gradient(Maxout, Maxout.attributes())],
+        [Operator("BiasMaxoutPool", Maxout, ("X", "B"), _POOLED_MAXOUT, fused=("bias", "pool"))],
         _channel_operators(LRN, "bias", "relu"),
         [Operator("MaxPoolGrad", MaxPool, ("X", "dY"), MaxPool.attributes(), True)],
     )

@@ -49,7 +49,7 @@ def assert_matches_pytorch(session, name, dtype="float32", tolerance=2e-5):
     for output, got in zip(session.get_outputs(), results, strict=True):
         exact = want[output.name]
         assert (got.shape, got.dtype) == (exact.shape, dtype)
-        assert np.linalg.norm(got - exact) <= tolerance * np.linalg.norm(exact), output.name
+        assert np.linalg.norm(got - exact) / np.linalg.norm(exact) <= tolerance, output.name
 
 
 @each_network
@@ -59,10 +59,12 @@ def test_input_gradient_of_an_exported_file(provider, name):
     assert_matches_pytorch(start(model, provider), name)
 
 
-@each_network
-def test_gradients_of_all_weights(provider, name):
+@pytest.mark.parametrize(
+    ("name", "trainable"), [*((name, False) for name in networks.NETWORKS), ("alexnet", True)]
+)
+def test_gradients_of_all_weights(provider, name, trainable):
     forward = networks.build(name, small=True)
-    model = ortact.gradient(forward, "y", ["x", *forward.graph.initializers])
+    model = ortact.gradient(forward, "y", ["x", *forward.graph.initializers], trainable=trainable)
     assert_matches_pytorch(start(model, provider), name)
 
 

@@ -22,7 +22,7 @@ class Kernels:
                 patch.setenv("ORTACT_ISA", self.backend)
             return one_node.start(model, self.device, threads, **provider_options)
 
-    @functools.lru_cache(64)  # noqa: B019 - the few instances live as long as the test run
+    @functools.lru_cache(4)  # noqa: B019 - the few instances live as long as the test run
     def _session(self, name, dtypes, threads, attributes):
         inputs = [torch.empty(0, dtype=dtype) for dtype in dtypes]
         return self.start(one_node.our_model(name, inputs, **dict(attributes)), threads)

@@ -68,8 +68,10 @@ def test_matches_cudnn(name, attributes, dtype):
         torch.cuda.synchronize()
         return one_node.bind(session, inputs, torch.empty_like(x))()
 
-    # cuDNN's gradients read its rounded forward result.
-    tolerance = dict.fromkeys(["rtol", "atol"], 16 * torch.finfo(dtype).eps)
+    x[x == 6] = 7  # where cuDNN's clipped Relu has slope 1
+    # A gradient's error counts against its largest term, since terms can cancel.
+    ulps = (1 if dtype == torch.float16 else 16) * torch.finfo(dtype).eps
+    tolerance = {"rtol": ulps, "atol": ulps * dy.abs().max().item()}
     y = ours(name, x)
     torch.testing.assert_close(y, cudnn.runner(name, x, **attributes)(), **tolerance)
     dx = ours(f"{name}Grad", x if name == "LRN" else y, dy)

@@ -152,14 +152,20 @@ def test_eight_threads(kernels, shared):
 
 
 def test_sessions_leave_no_memory_behind(kernels, request):
-    model = one_node.our_model("LRN", [torch.ones(1)], size=5)
     feed = {"i0": np.ones([2, 32, 55, 55], np.float32)}
 
-    def resident_after(sessions):
-        for _ in range(sessions):
-            kernels.start(model, threads=2).run(None, feed)
+    def resident():
         ctypes.CDLL(None).malloc_trim(0)
         return 4096 * int(Path("/proc/self/statm").read_text().split()[1])
 
-    before = resident_after(20)
-    assert resident_after(2000 if request.config.getoption("--long") else 50) - before < 4e6
+    def growth(node, sessions):
+        model, before = one_node.model_of([node], [torch.ones(1)]), resident()
+        for _ in range(sessions):
+            kernels.start(model, threads=2).run(None, feed)
+        return resident() - before
+
+    # The runtime's own CUDA sessions leave some behind, whatever their nodes.
+    node, standard = ours("LRN", ["i0"], "y", size=5), helper.make_node("Relu", ["i0"], ["y"])
+    growth(node, 5), growth(standard, 5)
+    sessions = 2000 if request.config.getoption("--long") else 50
+    assert growth(node, sessions) - growth(standard, sessions) < 4e6

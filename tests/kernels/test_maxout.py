@@ -54,6 +54,25 @@ def test_several_tiles_and_tasks(kernels, dtype, shape, axis, strided):
         check(kernels, normal(shape, dtype), groups=groups, axis=axis, strided=strided)
 
 
+@settings(max_examples=100)
+@given(st.data(), support.dtypes, support.offsets, st.booleans(), st.booleans())
+def test_with_a_pool(kernels, data, dtype, offsets, strided, channels_last):
+    groups, size = (data.draw(st.sampled_from([1, 2, 2, 2, 3])) for _ in range(2))
+    channels = groups * data.draw(st.sampled_from([1, 3, 8, 48]))
+    plane = [
+        size * data.draw(st.sampled_from([1, 2, 7, 30])) + data.draw(st.integers(0, 2))
+        for _ in "hw"
+    ]
+    x, bias = normal([2, channels, *plane], dtype), normal([channels], dtype, 1)
+    x[x > 3] = math.nan
+    want = pytorch_maxout(arithmetic(x) + along(bias, 1, 4), groups, 1, strided)
+    want = torch.nn.functional.max_pool2d(want, size).to(dtype)
+    axis = -1 if channels_last else 1
+    attributes = {"groups": groups, "size": size, "axis": axis, "strided": int(strided)}
+    got = kernels("BiasMaxoutPool", x.movedim(1, axis), bias, offsets=offsets, **attributes)
+    assert_same(got.movedim(axis, 1), want)
+
+
 @pytest.mark.parametrize("shape", [(0, 4, 3), (2, 0, 3), (2, 4, 0)], ids=str)
 def test_empty(kernels, shape):
     x = torch.empty(shape)

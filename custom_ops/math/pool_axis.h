@@ -1,4 +1,4 @@
-// MaxPool's gradient: each window's first maximum, or first NaN, takes the window's dY.
+// The geometry of a pool's windows.
 #pragma once
 
 #include "math/divisor.h"
@@ -26,11 +26,5 @@ struct PoolAxis {
   // The most windows that hold a part of `count` neighbouring positions.
   int most_windows(int count) const { return stride.quotient(count + kernel - 2) + 1; }
 };
-
-// Whether `best`, the earlier of the two, stays the winner.
-template <class V>
-ORTACT_MATH auto holds_against(V best, V candidate) {
-  return (candidate <= best) | is_nan(best);
-}
 
 }  // namespace ortact::math
