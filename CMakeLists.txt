@@ -49,7 +49,6 @@ if(ORTACT_CUDA)
   include(cmake/cuda.cmake)
 endif()
 
-
 # Of an inline function's copies the linker keeps the first, so the widest instructions come last.
 function(add_instruction_set name)
   add_library(${name} OBJECT custom_ops/cpu/kernels.cc)

@@ -19,11 +19,10 @@ if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   endforeach()
 endif()
 
-set(CMAKE_CUDA_STANDARD 17)
-set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
-set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
 
+set_target_properties(ortact PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_STANDARD 17
+                                        CUDA_VISIBILITY_PRESET hidden CUDA_RUNTIME_LIBRARY Static)
 target_sources(ortact PRIVATE cuda/activation.cu cuda/lrn.cu cuda/maxout.cu cuda/maxout_pool.cu
                               cuda/maxpool.cu cuda/stream.cu)
 target_compile_definitions(ortact PRIVATE ORTACT_CUDA)
