@@ -2,4 +2,4 @@
 
 
 class OrtactError(ValueError):
-    """A model, file or argument that cannot be used. The message is one line and names the cause."""
+    """A model, file or argument that cannot be used. Its one-line message names the cause."""

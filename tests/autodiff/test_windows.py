@@ -217,7 +217,8 @@ def test_first_layers_at_every_remainder_of_a_block(provider, seed):
     text = f"y = Conv<strides = {strides.tolist()}, pads = {pads}>(x, w)"
     example = {"x": np.zeros((2, 3, 11, 18), np.float32)}
     forward = build(text, example, {"w": w}, dynamic=(0, 2, 3))
-    assert "ConvTranspose" not in op_types(model := ortact.gradient(forward, "y", "x"))
+    model = ortact.gradient(forward, "y", "x")
+    assert "ConvTranspose" not in op_types(model)
     session = start(model, provider)
     for size in range(11, 19):
         x = torch.zeros(2, 3, size, 29 - size, dtype=torch.float64, requires_grad=True)

@@ -60,7 +60,13 @@ def test_with_bias_and_relu(kernels, dtype, layout, attributes, offsets):
 @pytest.mark.parametrize("size", [5, 9])
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((2, 40, 55, 55), 1), ((3, 192, 13, 13), 1), ((2, 48, 28, 28), 1), ((2, 13, 27, 96), 3), ((2, 20001), 1)],
+    [
+        ((2, 40, 55, 55), 1),
+        ((3, 192, 13, 13), 1),
+        ((2, 48, 28, 28), 1),
+        ((2, 13, 27, 96), 3),
+        ((2, 20001), 1),
+    ],
     ids=str,
 )
 def test_several_tiles_and_tasks(kernels, dtype, shape, axis, size):

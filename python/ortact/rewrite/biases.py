@@ -108,7 +108,9 @@ def _folds_into_conv(facts: Facts, normalization: ir.Node) -> bool:
     if not is_op(conv, "Conv") or only_reader(x) is None:
         return False
     weights, vectors = conv.inputs[1], [*normalization.inputs[1:], *filter(None, conv.inputs[2:])]
-    stored = weights.const_value is not None and not weights.is_graph_input() and only_reader(weights)
+    stored = (
+        weights.const_value is not None and not weights.is_graph_input() and only_reader(weights)
+    )
     return bool(stored) and all(
         (array := facts.constant(vector)) is not None
         and array.shape == weights.const_value.shape[:1]
