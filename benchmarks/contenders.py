@@ -143,8 +143,8 @@ def _pytorch_forward(
         return y.movedim(1, a["axis"]) if len(case.shape) > 2 else y[..., 0]
 
     def max_pool(x: torch.Tensor) -> torch.Tensor:
-        window = [(a[f"{name}_h"], a[f"{name}_w"]) for name in ("kernel", "stride", "pad")]
-        return F.max_pool2d(x.movedim(a["axis"], 1), *window).movedim(1, a["axis"])
+        kernel, stride, pad = ((a[f"{n}_h"], a[f"{n}_w"]) for n in ("kernel", "stride", "pad"))
+        return F.max_pool2d(x.movedim(a["axis"], 1), kernel, stride, pad).movedim(1, a["axis"])
 
     functions: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
         "SoftRelu": lambda x: F.softplus(x.clamp(-a["threshold"], a["threshold"])),

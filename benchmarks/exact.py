@@ -79,9 +79,11 @@ def _activation(name: str, s: Array, order: int, a: dict[str, float]) -> Exact:
         case "Relu6":
             return piecewise(np.clip(s, 0, 6), (s > 0) & (s < 6))
         case "Sigmoid":
-            return total(*[[logistic(s)], [s * (1 - s)], [1, -2 * s], [np.full_like(s, -2)]][order])
+            one = np.ones_like(s)
+            return total(*[[logistic(s)], [s * (1 - s)], [one, -2 * s], [-2 * one]][order])
         case "Tanh":
-            return total(*[[np.tanh(s)], [1, -s * s], [-2 * s], [np.full_like(s, -2)]][order])
+            one = np.ones_like(s)
+            return total(*[[np.tanh(s)], [one, -s * s], [-2 * s], [-2 * one]][order])
     raise KeyError(name)
 
 
@@ -112,7 +114,7 @@ def lrn(
     before: int | None = None,
 ) -> Exact:
     """LRN, or its gradient if `dy` is given."""
-    alpha, beta, bias = (x.dtype.type(np.float32(value)) for value in (alpha, beta, bias))
+    alpha, beta, bias = np.array([alpha, beta, bias], np.float32).astype(x.dtype)
     before = (size - 1) // 2 if before is None else before
     after = size - 1 - before
     x = np.moveaxis(x, axis, 0)

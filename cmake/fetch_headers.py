@@ -2,11 +2,12 @@
 
 import asyncio
 import sys
+from typing import Final
 
 import rattler
 
 # Only headers are used, and they are the same on every platform.
-PLATFORM = "linux-64"
+PLATFORM: Final = "linux-64"
 SHA256 = {
     "onnxruntime-cpp ==1.24.2": "b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c",
     "libhwy ==1.4.0": "06ab9eb5db305b29f0f671dced4a43eca4b0c1990351bad963d25341057f74d4",

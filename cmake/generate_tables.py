@@ -36,7 +36,7 @@ def attribute_row(attribute: Attribute) -> tuple[object, ...]:
 
 
 def operator_row(operator: Operator) -> tuple[object, ...]:
-    activation = {formula: i for i, formula in enumerate(ACTIVATIONS)}.get(operator.formula)
+    activation = ACTIVATIONS.index(operator.formula) if operator.formula in ACTIVATIONS else None
     family = (
         "Activation" if activation is not None else operator.formula.__name__.replace("LRN", "Lrn")
     )

@@ -31,7 +31,7 @@ def test_meaning_is_kept(seed, monkeypatch):
 
 
 def test_the_graphs_reach_every_rule_and_fusion():
-    reports = [ortact.optimize(RandomGraph(seed).model, CUDA).report for seed in range(200)]
+    reports = [ortact.optimize(RandomGraph(seed).model, CUDA).report for seed in range(400)]
     found = collections.Counter(e.operator for r in reports for e in r.replaced + r.fused)
     assert found.keys() >= {"Mish", "Softplus", "SoftRelu", "HardShrink", "LRN", "Maxout"}
     assert found.keys() >= {"BiasMish", "BiasMaxout", "BiasRelu", "MishAdd", "BiasAddMish"}

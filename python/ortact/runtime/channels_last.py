@@ -6,6 +6,8 @@ that meet. Our nodes are wrapped here in the same way, so theirs cancel too.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -106,9 +108,9 @@ def _interleave_input(editor: Editor) -> None:
     split = ir.node("Split", [x], {"axis": 1, **counted}, num_outputs=channels)
     editor.add(split)
     planes = list(split.outputs)
-    kernel = facts.shape(weights)
-    if channels < _PADDED and sizes.is_static(kernel):
-        dtype = conv.outputs[0].dtype.numpy()
+    kernel: Any = facts.shape(weights)
+    if channels < _PADDED and sizes.is_static(kernel) and weights and weights.dtype:
+        dtype = weights.dtype.numpy()
         zero = ir.tensor(np.zeros(1, dtype))
         blank = editor.standard("ConstantOfShape", editor.standard("Shape", planes[0]), value=zero)
         planes += [blank] * (_PADDED - channels)
