@@ -55,8 +55,12 @@ def mish(x: Array, order: int, threshold: float) -> Exact:
 
 
 def _activation(name: str, s: Array, order: int, a: dict[str, float]) -> Exact:
+    def by_order(*terms: list[Any]) -> Exact:
+        return total(*terms[order])
+
     def piecewise(value: Array, slope: Any) -> Exact:
-        return total([value, slope + np.zeros_like(s), np.zeros_like(s), np.zeros_like(s)][order])
+        zero = np.zeros_like(s)
+        return by_order([value], [slope + zero], [zero], [zero])
 
     match name:
         case "Mish":
@@ -79,11 +83,9 @@ def _activation(name: str, s: Array, order: int, a: dict[str, float]) -> Exact:
         case "Relu6":
             return piecewise(np.clip(s, 0, 6), (s > 0) & (s < 6))
         case "Sigmoid":
-            one = np.ones_like(s)
-            return total(*[[logistic(s)], [s * (1 - s)], [one, -2 * s], [-2 * one]][order])
+            return by_order([logistic(s)], [s * (1 - s)], [1, -2 * s], [np.full_like(s, -2)])
         case "Tanh":
-            one = np.ones_like(s)
-            return total(*[[np.tanh(s)], [one, -s * s], [-2 * s], [-2 * one]][order])
+            return by_order([np.tanh(s)], [1, -s * s], [-2 * s], [np.full_like(s, -2)])
     raise KeyError(name)
 
 
