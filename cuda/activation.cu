@@ -1,8 +1,8 @@
 // The elementwise kernel: every activation, gradient and fused form.
 #include "activation_table.h"
+#include "cuda/bias.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/pack.cuh"
-#include "math/bias.h"
 
 namespace ortact::cuda {
 namespace {

@@ -1,6 +1,6 @@
 // Maxout and its gradient, on X seen as [rows, groups, width].
+#include "cuda/bias.cuh"
 #include "cuda/stacks.cuh"
-#include "math/bias.h"
 #include "math/maximum.h"
 
 namespace ortact::cuda {

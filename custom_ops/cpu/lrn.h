@@ -1,93 +1,12 @@
-// LRN and its gradient. The tensor is cut into tiles whose squares fit in the cache. There a
-// channel's neighbours lie a fixed distance away and zeros stand for the channels that do not
-// exist, so one flat loop serves every layout and window.
+// LRN and its gradient, on tiles that are first widened into scratch memory.
 #pragma once
 
-#include <cstring>
-
+#include "cpu/bias.h"
+#include "cpu/lrn_tiling.h"
 #include "cpu/tasks.h"
-#include "cpu/vec.h"
-#include "math/bias.h"
 #include "math/lrn_in_double.h"
 
 namespace ortact::cpu::ORTACT_ISA {
-
-// Some columns of some channels of one sample, or several whole samples.
-struct LrnTile {
-  int64_t sample, samples, channel, channels, column, columns;
-};
-
-class LrnTiling {
- public:
-  LrnTiling(const LrnJob& job, int64_t element_bytes, int64_t lanes)
-      : shape_(job.shape), reach_(job.window.before + job.window.after) {
-    const int64_t capacity = kTileBytes / element_bytes;
-    const int64_t halo = job.dy ? 2 * reach_ : reach_;
-    // Tall enough for the neighbouring tiles' channels to be a small part of the work.
-    const int64_t tall = std::min(shape_.channels, 6 * halo + 1);
-    const int64_t widest = std::max(capacity / (tall + reach_) / lanes, int64_t{1}) * lanes;
-    columns_ = shape_.inner;
-    if (columns_ > widest) columns_ = ceil_div(even_part(columns_, widest), lanes) * lanes;
-    const int64_t rows = capacity / columns_;
-    channels_ = even_part(shape_.channels, std::max(tall, rows - reach_));
-    const bool whole = columns_ == shape_.inner && channels_ == shape_.channels;
-    samples_ = whole ? std::clamp(rows / (channels_ + reach_), int64_t{1}, shape_.outer) : 1;
-    column_tiles_ = ceil_div(shape_.inner, columns_);
-    channel_tiles_ = ceil_div(shape_.channels, channels_);
-  }
-
-  int64_t count() const {
-    return ceil_div(shape_.outer, samples_) * channel_tiles_ * column_tiles_;
-  }
-  int64_t tile_elements() const { return samples_ * channels_ * columns_; }
-
-  LrnTile tile(int64_t index) const {
-    const int64_t column = index % column_tiles_ * columns_;
-    const int64_t channel = index / column_tiles_ % channel_tiles_ * channels_;
-    const int64_t sample = index / column_tiles_ / channel_tiles_ * samples_;
-    return {sample,  std::min(samples_, shape_.outer - sample),
-            channel, std::min(channels_, shape_.channels - channel),
-            column,  std::min(columns_, shape_.inner - column)};
-  }
-
-  // A tile's image in scratch memory has `reach` rows above and below each sample.
-  int64_t pitch() const { return columns_; }
-  int64_t image_elements() const { return (samples_ * (channels_ + reach_) + reach_) * columns_; }
-
-  // Calls body(index in the tensor, index in the image, count) on each contiguous run of the tile,
-  // taken with those of the `above` and `below` neighbouring channels that exist.
-  template <class Body>
-  ORTACT_INLINE void for_runs(const LrnTile& tile, int64_t above, int64_t below, Body body) const {
-    const int64_t first = std::max(tile.channel - above, int64_t{0});
-    const int64_t rows = std::min(tile.channel + tile.channels + below, shape_.channels) - first;
-    const bool contiguous = columns_ == shape_.inner;
-    const int64_t runs = contiguous ? tile.samples : rows;
-    const int64_t count = contiguous ? rows * columns_ : tile.columns;
-    const int64_t step = contiguous ? shape_.channels * shape_.inner : shape_.inner;
-    const int64_t image_step = contiguous ? (channels_ + reach_) * columns_ : columns_;
-    const int64_t index = (tile.sample * shape_.channels + first) * shape_.inner + tile.column;
-    const int64_t image = (first - tile.channel + reach_) * columns_;
-    for (int64_t run = 0; run < runs; ++run)
-      body(index + run * step, image + run * image_step, count);
-  }
-
-  // Zeroes the image's rows for channels that do not exist, where an earlier tile may have written.
-  template <class S>
-  void clear_missing_channels(const LrnTile& tile, S* image) const {
-    if (channel_tiles_ == 1) return;
-    const int64_t above = std::max(reach_ - tile.channel, int64_t{0});
-    const int64_t rows = channels_ + 2 * reach_;
-    const int64_t below = std::min(reach_ + shape_.channels - tile.channel, rows);
-    std::memset(image, 0, above * columns_ * sizeof(S));
-    std::memset(image + below * columns_, 0, (rows - below) * columns_ * sizeof(S));
-  }
-
- private:
-  static constexpr int64_t kTileBytes = 32 << 10;
-
-  Shape shape_;
-  int64_t reach_, samples_, channels_, columns_, column_tiles_, channel_tiles_;
-};
 
 template <class T>
 class Lrn {
@@ -100,7 +19,6 @@ class Lrn {
         x_(static_cast<const T*>(job.x)),
         dy_(static_cast<const T*>(job.dy)),
         y_(static_cast<T*>(job.y)),
-        bias_(job),
         formula_(job.window),
         tiling_(job, sizeof(S), V::kLanes) {}
 
@@ -109,102 +27,144 @@ class Lrn {
   void run(int64_t first_tile, int64_t end_tile) const {
     // The last vector of a run may reach beyond the image.
     const int64_t stride = (ceil_div(tiling_.image_elements(), V::kLanes) + 1) * V::kLanes;
-    S* squares = static_cast<S*>(scratch((dy_ ? 3 : 1) * stride * sizeof(S)));
-    std::memset(squares, 0, (dy_ ? 2 : 1) * stride * sizeof(S));
+    S* x = static_cast<S*>(scratch((dy_ ? 3 : 1) * stride * sizeof(S)));
+    std::memset(x, 0, (dy_ ? 2 : 1) * stride * sizeof(S));
+    BiasTape<T> bias(job_);
+    LrnTile next = tiling_.tile(first_tile);
     for (int64_t index = first_tile; index < end_tile; ++index) {
-      const LrnTile tile = tiling_.tile(index);
+      const LrnTile tile = std::exchange(next, tiling_.tile(index + 1));
+      // Fetching the next tile meanwhile keeps the memory busy during the arithmetic.
+      const int64_t ahead = tiling_.origin(next) - tiling_.origin(tile);
+      widen(tile, bias, x);
       bool covered = false;
+      const auto compute = [&](auto exponent, auto packed) {
+        covered = dy_ ? gradient<exponent, packed>(tile, ahead, x, x + stride, x + 2 * stride)
+                      : forward<exponent, packed>(tile, ahead, x);
+      };
       formula_.with_exponent([&](auto exponent) {
-        covered = dy_ ? gradient<exponent>(tile, squares, squares + stride, squares + 2 * stride)
-                      : forward<exponent>(tile, squares);
+        tiling_.is_packed() ? compute(exponent, std::true_type{})
+                            : compute(exponent, std::false_type{});
       });
       if (!covered) redo_in_double(tile);
     }
   }
 
  private:
-  ORTACT_INLINE V input(int64_t index, int64_t count) const {
-    const V x = V::load(x_ + index, count);
-    return bias_ ? at_least(x + bias_.template run<V>(index), V(0)) : x;
-  }
+  // One vector's place in the tensor and in the image, and the elements left in its run. In a
+  // packed tile, `offsets` are those of the lanes within their samples.
+  struct Place {
+    int64_t index, image, count;
+    V offsets;
+  };
 
-  // Calls body(index in the tensor, index in the image, elements left in the run) on each vector.
-  template <class Body>
+  template <bool kPacked, class Body>
   ORTACT_INLINE void for_vectors(const LrnTile& tile, int64_t above, int64_t below,
                                  Body body) const {
+    const int64_t sample = job_.shape.channels * job_.shape.inner;
+    const auto wrap = [&](V v) ORTACT_LAMBDA { return select(v < sample, v, v - sample); };
+    V offsets = V::lane_numbers();
+    for (int64_t i = 0; kPacked && i < V::kLanes; i += sample) offsets = wrap(offsets);
+    const V step = kPacked ? V::kLanes % sample : 0;
     tiling_.for_runs(tile, above, below,
                      [&](int64_t index, int64_t image, int64_t count) ORTACT_LAMBDA {
-                       for (int64_t i = 0; i < count; i += V::kLanes)
-                         body(index + i, image + i, count - i);
+                       for (int64_t i = 0; i < count; i += V::kLanes) {
+                         body(Place{index + i, image + i, count - i, offsets});
+                         if (kPacked) offsets = wrap(offsets + step);
+                       }
                      });
   }
 
-  // Two totals halve the chain of additions, and its rounding error.
-  ORTACT_INLINE V window_sum(const S* centre, int64_t above, int64_t below) const {
+  // add(term, total) takes in each term but the centre's, whose share is `own`. Two totals halve
+  // the chain of additions, and its rounding error.
+  template <bool kPacked, class Add>
+  ORTACT_INLINE V window_sum(const S* image, const Place& at, int64_t above, int64_t below, V own,
+                             Add add) const {
     const int64_t pitch = tiling_.pitch();
-    const S *row = centre - above * pitch, *last = centre + below * pitch;
-    V even = V::load(last), odd = 0;
-    for (; row + pitch < last; row += 2 * pitch) {
-      even = even + V::load(row);
-      odd = odd + V::load(row + pitch);
+    const S* centre = image + at.image;
+    const V step = pitch;
+    V upper = own, room_above = at.offsets;
+    for (const S* row = centre; row != centre - above * pitch;) {
+      const V total = add(V::load(row -= pitch), upper);
+      upper = kPacked ? select((room_above = room_above - step) >= 0, total, upper) : total;
     }
-    return row < last ? even + (odd + V::load(row)) : even + odd;
+    V lower = 0, room_below = V(job_.shape.channels * pitch) - at.offsets;
+    for (const S* row = centre; row != centre + below * pitch;) {
+      const V total = add(V::load(row += pitch), lower);
+      lower = kPacked ? select((room_below = room_below - step) > 0, total, lower) : total;
+    }
+    return upper + lower;
   }
 
-  ORTACT_INLINE void square(const LrnTile& tile, int64_t above, int64_t below, S* squares) const {
-    tiling_.clear_missing_channels(tile, squares);
-    for_vectors(tile, above, below, [&](int64_t index, int64_t image, int64_t count) ORTACT_LAMBDA {
-      const V x = input(index, count);
-      (x * x).store(squares + image, count);
-    });
+  template <bool kPacked>
+  ORTACT_INLINE V sum_of_squares(const S* x, const Place& at) const {
+    const V own = V::load(x + at.image);
+    return window_sum<kPacked>(x, at, job_.window.before, job_.window.after, own * own,
+                               [](V v, V total) ORTACT_LAMBDA { return mul_add(v, v, total); });
+  }
+
+  HWY_NOINLINE void widen(const LrnTile& tile, BiasTape<T>& bias, S* to) const {
+    const int64_t before = job_.window.before, after = job_.window.after;
+    const T* x = x_;
+    tiling_.clear_missing_channels(tile, to);
+    tiling_.for_runs(tile, dy_ ? before + after : before, dy_ ? before + after : after,
+                     [&](int64_t index, int64_t image, int64_t count) ORTACT_LAMBDA {
+                       const auto relu = [](auto v) ORTACT_LAMBDA { return at_least(v, 0); };
+                       if (bias) return bias.add(x, index, count, to + image, relu);
+                       for (int64_t i = 0; i < count; i += V::kLanes)
+                         V::load(x + index + i, count - i).store(to + image + i, count - i);
+                     });
   }
 
   // Both return whether the fast formulas held.
-  template <bool kThreeQuarters>
-  HWY_NOINLINE bool forward(const LrnTile tile, S* squares) const {
+  template <bool kThreeQuarters, bool kPacked>
+  HWY_NOINLINE bool forward(const LrnTile tile, int64_t ahead, const S* x) const {
     const Lrn self = *this;  // a local copy stays in registers
-    const int64_t before = job_.window.before, after = job_.window.after;
-    self.square(tile, before, after, squares);
     math::SumRange<V> range;
-    self.for_vectors(tile, 0, 0, [&](int64_t index, int64_t image, int64_t count) ORTACT_LAMBDA {
-      const V sum = self.window_sum(squares + image, before, after);
-      range.watch(sum.first(count));
+    self.for_vectors<kPacked>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
+      V::prefetch(self.x_ + at.index, ahead);
+      V::prefetch(self.y_ + at.index, ahead);
+      const V sum = self.sum_of_squares<kPacked>(x, at);
+      range.watch(sum.first(at.count));
       const V factor = self.formula_.template factor<kThreeQuarters>(sum);
-      (self.input(index, count) * factor).store(self.y_ + index, count);
+      (V::load(x + at.image) * factor).store(self.y_ + at.index, at.count);
     });
     return formula_.covers(range.lowest.lowest(), range.highest.highest());
   }
 
-  template <bool kThreeQuarters>
-  HWY_NOINLINE bool gradient(const LrnTile tile, S* squares, S* coupled, S* direct) const {
+  template <bool kThreeQuarters, bool kPacked>
+  HWY_NOINLINE bool gradient(const LrnTile tile, int64_t ahead, const S* x, S* coupled,
+                             S* direct) const {
     const Lrn self = *this;
     const int64_t before = job_.window.before, after = job_.window.after;
-    self.square(tile, before + after, before + after, squares);
     tiling_.clear_missing_channels(tile, coupled);
     math::SumRange<V> range;
-    self.for_vectors(
-        tile, after, before, [&](int64_t index, int64_t image, int64_t count) ORTACT_LAMBDA {
-          const V sum = self.window_sum(squares + image, before, after);
-          range.watch(sum.first(count));
-          V own, shared;
-          self.formula_.template gradient_terms<kThreeQuarters>(
-              sum, V::load(self.x_ + index, count), V::load(self.dy_ + index, count), own, shared);
-          own.store(direct + image);
-          shared.store(coupled + image, count);
-        });
-    self.for_vectors(tile, 0, 0, [&](int64_t index, int64_t image, int64_t count) ORTACT_LAMBDA {
-      const V sum = self.window_sum(coupled + image, after, before);
-      self.formula_.gradient(V::load(direct + image), V::load(self.x_ + index, count), sum)
-          .store(self.y_ + index, count);
+    self.for_vectors<kPacked>(tile, after, before, [&](const Place& at) ORTACT_LAMBDA {
+      V::prefetch(self.x_ + at.index, ahead);
+      V::prefetch(self.dy_ + at.index, ahead);
+      const V sum = self.sum_of_squares<kPacked>(x, at);
+      range.watch(sum.first(at.count));
+      V own, shared;
+      self.formula_.template gradient_terms<kThreeQuarters>(
+          sum, V::load(x + at.image), V::load(self.dy_ + at.index, at.count), own, shared);
+      own.store(direct + at.image);
+      shared.store(coupled + at.image, at.count);
+    });
+    self.for_vectors<kPacked>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
+      V::prefetch(self.y_ + at.index, ahead);
+      const V sum =
+          self.window_sum<kPacked>(coupled, at, after, before, V::load(coupled + at.image),
+                                   [](V v, V total) ORTACT_LAMBDA { return v + total; });
+      self.formula_.gradient(V::load(direct + at.image), V::load(x + at.image), sum)
+          .store(self.y_ + at.index, at.count);
     });
     return formula_.covers(range.lowest.lowest(), range.highest.highest());
   }
 
   HWY_NOINLINE void redo_in_double(const LrnTile& tile) const {
-    const auto widen = [](T element) { return double(hwy::ConvertScalarTo<S>(element)); };
+    const auto to_double = [](T element) { return double(hwy::ConvertScalarTo<S>(element)); };
     tiling_.for_runs(tile, 0, 0, [&](int64_t index, int64_t, int64_t count) {
       for (int64_t i = index; i < index + count; ++i) {
-        V(S(lrn_in_double<T>(job_, i, widen))).store(y_ + i, 1);
+        V(S(lrn_in_double<T>(job_, i, to_double))).store(y_ + i, 1);
       }
     });
   }
@@ -212,7 +172,6 @@ class Lrn {
   LrnJob job_;
   const T *x_, *dy_;
   T* y_;
-  ChannelBias<T> bias_;
   math::LrnFormula<S> formula_;
   LrnTiling tiling_;
 };

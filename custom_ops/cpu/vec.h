@@ -142,11 +142,14 @@ class Vec {
     }
   }
 
+  static ORTACT_INLINE Vec lane_numbers() {
+    return build([](int i) ORTACT_LAMBDA { return hn::Iota(Tag(), S(i * kPartLanes)); });
+  }
+
   // This vector, with NaN in the lanes from `count` on.
   ORTACT_INLINE Vec first(int64_t count) const {
     if (HWY_LIKELY(count >= kLanes)) return *this;
-    const Vec lane = build([](int i) ORTACT_LAMBDA { return hn::Iota(Tag(), S(i * kPartLanes)); });
-    return select(lane < count, *this, Vec(NAN));
+    return select(lane_numbers() < count, *this, Vec(NAN));
   }
 
   ORTACT_INLINE S lowest() const {
@@ -192,16 +195,13 @@ class Vec {
     });
   }
 
+  // Asks for the vector `distance` elements past `from`, which need not exist.
   template <class T>
-  static ORTACT_INLINE Vec broadcast(T element) {
-    return Vec(hwy::ConvertScalarTo<S>(element));
-  }
-
-  template <class Next>
-  static ORTACT_INLINE Vec generate(Next next) {
-    decltype(next()) elements[kLanes];
-    for (auto& element : elements) element = next();
-    return load(elements);
+  static ORTACT_INLINE void prefetch(const T* from, int64_t distance) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(from) + distance * sizeof(T);
+    ORTACT_UNROLL
+    for (size_t line = 0; line < kLanes * sizeof(T); line += 64)
+      __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
   }
 
   template <class T>
@@ -238,6 +238,14 @@ class Vec {
   static ORTACT_INLINE auto narrow(Part part) {
     if constexpr (std::is_same_v<T, S>) {
       return part;
+    } else if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
+      // NaN needs no care: one that stems from bfloat16 has no low bits to carry.
+      const hn::RebindToUnsigned<Tag> words;
+      const auto bits = hn::BitCast(words, part);
+      const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+      const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7fff)), is_odd);
+      const auto high = hn::ShiftRight<16>(hn::BitCast(Bits(), rounded));
+      return hn::BitCast(hn::Rebind<T, Tag>(), hn::DemoteTo(hn::Rebind<int16_t, Tag>(), high));
     } else {
       return hn::DemoteTo(hn::Rebind<T, Tag>(), part);
     }

@@ -3,7 +3,7 @@
 #include "math/divisor.h"
 #include "math/job.h"
 
-namespace ortact {
+namespace ortact::cuda {
 
 // Finds the bias that belongs to each of several consecutive elements of x.
 template <class T>
@@ -50,4 +50,4 @@ class ChannelBias {
   math::Divisor channels_{}, inner_{};
 };
 
-}  // namespace ortact
+}  // namespace ortact::cuda
