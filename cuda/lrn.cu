@@ -20,7 +20,7 @@ void choose_kernel(const LrnJob& job, const Stream& stream) {
   const LrnOperands<T> operands(job);
   if (try_aligned_five<T, kGradient>(operands, stream)) return;
   if (try_few<T, kGradient>(operands, stream)) return;
-  if (job.shape.channels > TUNE(WALK_FROM, 17)) {
+  if (job.shape.channels > TUNE(WALK_FROM, 32)) {
     if (operands.is_five() ? try_walk<T, kGradient, true>(operands, stream)
                            : try_walk<T, kGradient, false>(operands, stream)) {
       return;

@@ -164,8 +164,9 @@ bool try_walk(const LrnOperands<T>& operands, const Stream& stream) {
 
   // Shorter walks make enough blocks to fill the device, but each must fill its histories anew.
   const int64_t blocks = ceil_div(shape.outer, plan.samples) * plan.columns.tiles.value();
-  const int64_t wanted =
-      ceil_div(shape.channels, ceil_div(TUNE(WALK_ENOUGH, 1024) * 1024, blocks * plan.threads()));
+  const int64_t wanted = ceil_div(
+      shape.channels,
+      ceil_div(TUNE(WALK_ENOUGH, sizeof(T) == 2 ? 1024 : 4096) * 1024, blocks * plan.threads()));
   const int64_t shortest = (kGradient ? 2 : 1) * TUNE(SHORTEST, 4) * std::max(reach, 4);
   const int stretch =
       int(ceil_div(even_part(shape.channels, std::max(wanted, shortest)), kRun)) * kRun;

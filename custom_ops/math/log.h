@@ -46,13 +46,13 @@ ORTACT_MATH V log2_near_one(V m) {
   }
 }
 
-// m^(head + rest), where m and the result are positive normal numbers. `head` has few enough bits
-// for its product with m's exponent to be exact, so the error does not grow with m.
+// m^(head + rest), where m and the result are positive normal numbers, or NaN. `head` has few
+// enough bits for its product with m's exponent to be exact, so the error does not grow with m.
 template <class V>
 ORTACT_MATH V power(V m, V head, V rest) {
   V mantissa = m, octave = m;
   split_octave(m, mantissa, octave);
-  const V whole = octave * head;
+  const V whole = mul_add(octave, head, m - m);  // the split takes NaN for a number
   const V small = mul_add(log2_near_one(mantissa), head + rest, octave * rest);
   constexpr double shift = kRoundingShift<V> + kExponentBias<V>;
   const V shifted = (whole + small) + shift;

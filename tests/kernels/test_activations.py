@@ -171,3 +171,10 @@ def test_fused_forms_round_once(kernels, operator, dtype, layout, offsets):
         ).all()
     else:
         assert_ulps(got, want, 4)
+
+
+@pytest.mark.parametrize("shape", [(70001, 1), (23, 4099), (9, 4099, 2), (3, 700, 49)], ids=str)
+def test_each_element_gets_its_channels_bias(kernels, dtype, shape):
+    x, bias = normal(shape, dtype), normal([shape[1]], dtype, 1)
+    want = (arithmetic(x) + along(bias, 1, x.ndim)).relu().to(dtype)
+    support.assert_same(kernels("BiasRelu", x, bias), want)

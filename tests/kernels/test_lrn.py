@@ -92,12 +92,12 @@ def test_squares_that_overflow_or_vanish(kernels, dtype, attributes, shape, axis
 
 
 @pytest.mark.parametrize("special", [math.inf, math.nan])
-@pytest.mark.parametrize("size", [3, 5])
-@pytest.mark.parametrize("shape", [(3, 32), (2, 32, 19)], ids=str)
-def test_a_special_value_affects_only_its_window(kernels, dtype, shape, size, special):
+@pytest.mark.parametrize(("size", "beta"), [(3, 0.75), (5, 0.75), (5, 0.6)])
+@pytest.mark.parametrize("shape", [(3, 32), (3, 23), (2, 32, 19)], ids=str)
+def test_a_special_value_affects_only_its_window(kernels, dtype, shape, size, beta, special):
     x = normal(shape, dtype)
     x[1, 0] = x[0, 15] = special
-    check(kernels, x, size=size, alpha=1.0)
+    check(kernels, x, size=size, alpha=1.0, beta=beta)
     assert kernels("LRN", x, size=size)[0, 15 + size :].isfinite().all()
 
 

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -50,8 +51,8 @@ def test_random_cases_match_pytorch(kernels, data, dtype, offsets, seed, strided
     ("shape", "axis"), [((3, 12, 55, 55), 1), ((2, 6, 101, 101), 1), ((3, 27, 27, 96), 3)], ids=str
 )
 def test_several_tiles_and_tasks(kernels, dtype, shape, axis, strided):
-    for groups in (2, 3):
-        check(kernels, normal(shape, dtype), groups=groups, axis=axis, strided=strided)
+    for groups, bias in itertools.product((2, 3), (None, normal([shape[axis]], dtype, 1))):
+        check(kernels, normal(shape, dtype), bias, groups=groups, axis=axis, strided=strided)
 
 
 @settings(max_examples=100)
