@@ -255,6 +255,8 @@ CASES = [
 @pytest.mark.parametrize("is_dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize(("text", "shapes", "positive", "dtype", "constants", "options"), CASES)
 def test_rule(provider, is_dynamic, text, shapes, positive, dtype, constants, options):
+    if provider != CPU and "training_mode" in text:
+        pytest.skip("the CUDA provider refuses the forward node")
     rng = np.random.default_rng(zlib.crc32(text.encode()))
     feeds = {
         name: rng.uniform(0.5 if name in positive else -2, 2, shape).astype(dtype)

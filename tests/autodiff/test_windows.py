@@ -179,12 +179,14 @@ def test_lp_pool(provider):
     )
 
 
-def test_the_first_of_equal_maxima_takes_the_gradient(provider):
+@pytest.mark.parametrize("gap", [1, 2])
+def test_the_first_of_equal_maxima_takes_the_gradient(provider, gap):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 2, (2, 3, 7, 8)).astype(np.float32)
-    text = "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(x)"
+    text = f"""y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], dilations = [{gap}, {gap}],
+                           ceil_mode = 1>(x)"""
     check_rule(
-        provider, text, {"x": x}, reference=lambda x: functional.max_pool2d(x, 3, 2, ceil_mode=True)
+        provider, text, {"x": x}, reference=lambda x: functional.max_pool2d(x, 3, 2, 0, gap, True)
     )
 
 

@@ -214,3 +214,12 @@ def test_channels_last_plan_keeps_the_meaning(describe, monkeypatch):
     assert_like_stock(session.run(None, feeds), model, feeds)
     for again in (ortact.session(proto, CPU), ortact.session(ortact.standardize(proto), CPU)):
         assert_like_stock(again.run(None, feeds), model, feeds)
+
+
+def test_the_runtimes_own_saved_model_keeps_its_weights(provider, tmp_path):
+    model, feeds = network("alexnet")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "saved.onnx"), 3
+    want = ortact.session(model, provider, options).run(None, feeds)
+    onnx.load(tmp_path / "saved.onnx")  # reads every weight
+    assert_like_stock(want, model, feeds, provider=provider)

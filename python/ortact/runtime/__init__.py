@@ -118,11 +118,14 @@ def _staged(
 ) -> Path:
     """Write the model to a file: given bytes, the runtime would keep them with the session."""
     path, laid_out = folder / "model.onnx", folder / "laid-out.onnx"
-    files.save(original if planned.model is None else planned.model, path, scratch=True)
+    staged = original if planned.model is None else planned.model
+    if options.optimized_model_filepath:  # that file must not point to weights in this folder
+        files.save(ir.external_data.load_to_model(files.load(staged)), path)
+        return path
+    files.save(staged, path, scratch=True)
     if (
         planned.shapes is None
         or options.graph_optimization_level != onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        or options.optimized_model_filepath
         or sum(file.stat().st_size for file in folder.iterdir()) > _MAX_LAID_OUT_BYTES
     ):
         return path

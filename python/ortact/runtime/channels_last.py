@@ -6,27 +6,21 @@ that meet. Our nodes are wrapped here in the same way, so theirs cancel too.
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
 import onnx_ir as ir
 
 from ortact import nodes
 from ortact.operators import DOMAIN, OPERATORS
-from ortact.portable.bodies import OLDEST_OPSET
-from ortact.rewrite import sizes
 from ortact.rewrite.editing import Editor, only_reader, use_count
 from ortact.rewrite.facts import Facts, attribute, is_op
 from ortact.rewrite.fusion import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from ortact.rewrite.maxout import tiling_window
+from ortact.runtime import first_layer
 
 _CONVERTED = (
     *("Conv", "ConvTranspose", "BatchNormalization"),
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
 )
 _PACK = 8  # channels that a thread loads at once
-_FEW_CHANNELS = (2, 3, 4)
-_PADDED = 0
 _CONVERTED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 
 
@@ -52,7 +46,7 @@ def wrap(facts: Facts, graph: ir.Graph) -> None:
         if node.domain == DOMAIN and images:
             images = [_wrap(facts, node)]
         elif is_op(node, "Conv") and images and node.inputs[0] not in transposed:
-            _interleave_input(Editor(facts, node))
+            first_layer.interleave_input(Editor(facts, node))
         transposed.update(images)
 
 
@@ -88,39 +82,3 @@ def _fusible_pool(facts: Facts, node: ir.Node) -> ir.Node | None:
     square = window is not None and window == window[:1] * 2
     padded = attribute(pool, "ceil_mode") or attribute(pool, "auto_pad", "").startswith("SAME")
     return pool if fast and square and not padded and attribute(node, "axis") in (1, -3) else None
-
-
-def _interleave_input(editor: Editor) -> None:
-    """Transpose an input of very few channels by Split and Concat.
-
-    The runtime's Transpose works in tiles of 32 channels, and is several times slower on an image.
-    """
-    conv, facts = editor.anchor, editor.facts
-    x, weights = conv.inputs[:2]
-    if x is None or not _is_image(facts, x) or is_op(x.producer(), "Transpose"):
-        return
-    if (channels := (facts.shape(x) or ())[1]) not in _FEW_CHANNELS:
-        return
-    if facts.opset < OLDEST_OPSET or attribute(conv, "group", 1) != 1 or not only_reader(x):
-        return
-    x = _with_axis(editor, "Unsqueeze", x, 4)
-    counted = {"num_outputs": channels} if facts.opset >= 18 else {}
-    split = ir.node("Split", [x], {"axis": 1, **counted}, num_outputs=channels)
-    editor.add(split)
-    planes = list(split.outputs)
-    kernel: Any = facts.shape(weights)
-    if channels < _PADDED and sizes.is_static(kernel) and weights and weights.dtype:
-        dtype = weights.dtype.numpy()
-        zero = ir.tensor(np.zeros(1, dtype))
-        blank = editor.standard("ConstantOfShape", editor.standard("Shape", planes[0]), value=zero)
-        planes += [blank] * (_PADDED - channels)
-        extra = editor.constant(np.zeros((kernel[0], _PADDED - channels, *kernel[2:]), dtype))
-        conv.replace_input_with(1, editor.standard("Concat", weights, extra, axis=1))
-    x = _with_axis(editor, "Squeeze", editor.standard("Concat", *planes, axis=4), 1)
-    conv.replace_input_with(0, editor.standard("Transpose", x, perm=TO_CHANNELS_FIRST))
-
-
-def _with_axis(editor: Editor, op_type: str, x: ir.Value, axis: int) -> ir.Value:
-    if editor.facts.opset < 13:
-        return editor.standard(op_type, x, axes=[axis])
-    return editor.standard(op_type, x, editor.constant(np.array([axis], np.int64)))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from ortact import nodes
@@ -20,8 +22,7 @@ def max_pool(s: Step) -> Tensor:
     """Each window's first maximum takes its gradient."""
     x, dy, geometry = s.x, s.dy, _pool_window(s)
     if (settings := _kernel_settings(geometry)) is None:
-        row_major: dict[str, Any] = s.attributes | {"storage_order": 0}
-        _, indices = s.op.emit_many("MaxPool", 2, x, **row_major)
+        indices = _first_maxima(x, s.attributes)
         count = product(dy.dims)
         flat = scatter_add(dy.reshape([count]), indices.reshape([count]), 0, [product(x.dims)])
         return flat.reshape(x.dims)
@@ -29,6 +30,29 @@ def max_pool(s: Step) -> Tensor:
         return s.op.ours("MaxPoolGrad", x, dy, **settings)
     x, dy = (s.op.Unsqueeze(line, [2]) for line in (x, dy))
     return s.op.Squeeze(s.op.ours("MaxPoolGrad", x, dy, **settings), [2])
+
+
+def _first_maxima(x: Tensor, attributes: Mapping[str, Any]) -> Tensor:
+    """Each window's index into the flattened x.
+
+    Providers scan a window in different orders, and so break ties differently. Pooling one axis at
+    a time, from the last, finds the first maximum on all of them.
+    """
+    rank, steps = x.rank - 2, []
+    for axis in reversed(range(rank)):
+        single = {**attributes, "storage_order": 0}
+        for name, neutral in {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}.items():
+            if name in single:
+                single[name] = [
+                    n if i % rank == axis else neutral for i, n in enumerate(single[name])
+                ]
+        x, indices = x.op.emit_many("MaxPool", 2, x, **single)
+        steps.append(indices)
+    return functools.reduce(_taken, steps)
+
+
+def _taken(x: Tensor, flat_indices: Tensor) -> Tensor:
+    return x.op.Gather(x.reshape([product(x.dims)]), flat_indices)
 
 
 def _kernel_settings(w: Window) -> dict[str, Any] | None:
@@ -62,8 +86,7 @@ def max_pool_gradient_upstream(s: Step) -> Tensor:
     )
     # Every window that starts inside the image, of which the node may use more or fewer.
     pads = [*before, kernel[0] - 1, kernel[1] - 1]
-    _, indices = s.op.emit_many("MaxPool", 2, x, kernel_shape=kernel, strides=strides, pads=pads)
-    picked = s.op.Gather(u.reshape([product(u.dims)]), indices)
+    picked = _taken(u, _first_maxima(x, {"kernel_shape": kernel, "strides": strides, "pads": pads}))
     more = [want - have for want, have in zip(windows.dims[2:], picked.dims[2:], strict=True)]
     picked = pad(picked, [0, 0], more)
     return picked.transpose(0, 2, 3, 1) if channels_last else picked
