@@ -64,6 +64,21 @@ class Pack {
     return pack;
   }
 
+  // The elements of (low, high) from `start` on, which is a constant.
+  static ORTACT_MATH Pack window(const Pack& low, const Pack& high, int start) {
+    return generate([&, lane = start - 1]() mutable {
+      return ++lane < kLanes ? low.element(lane) : high.element(lane - kLanes);
+    });
+  }
+
+  // The whole warp calls this.
+  ORTACT_MATH Pack of_previous_lane() const {
+    Pack pack;
+    ORTACT_UNROLL
+    for (int i = 0; i < kWords; ++i) pack.words_[i] = __shfl_up_sync(~0u, words_[i], 1);
+    return pack;
+  }
+
   // Rounds value(0) … value(kLanes − 1).
   template <class Compute>
   static ORTACT_MATH Pack round(Compute value) {

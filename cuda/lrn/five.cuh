@@ -50,97 +50,65 @@ struct RunEnds {
   }
 };
 
-template <class T, bool kGradient>
-__global__ void __maxnreg__(kGradient ? 56 : 40)
+template <class T, int kRuns>
+ORTACT_MATH int64_t first_of_runs() {
+  return (reversed_block_index() * (kRuns * kThreads) + threadIdx.x) * kPackLanes<T>;
+}
+
+// Finds the thread's place anew: an argument would be spilled to memory on the fast path too.
+template <class T, int kRuns>
+__device__ __noinline__ void redo_runs(const LrnJob& job) {
+  for (int r = 0; r < kRuns; ++r) {
+    const int64_t index = first_of_runs<T, kRuns>() + r * kThreads * kPackLanes<T>;
+    if (index < job.shape.size())
+      redo_in_double(job, index, kPackLanes<T>, static_cast<T*>(job.y) + index, 1);
+  }
+}
+
+// A thread reads kRuns runs before it computes any, to have enough loads in flight.
+template <class T, bool kGradient, int kRegisters, int kRuns>
+__global__ void __maxnreg__(kRegisters)
     lrn_channels_last(const __grid_constant__ LrnOperands<T> operands,
                       const math::Divisor channels) {
-  constexpr int kRun = kPackLanes<T>, kHalo = kGradient ? 4 : 2;
-  const int64_t index = thread_index() * kRun;
-  if (index >= operands.job.shape.outer * channels.value()) return;
-  const int64_t channel = channels.remainder(index);
-  const RunEnds ends{channel > 0, channel + kRun < channels.value()};
+  constexpr int kRun = kPackLanes<T>, kHalo = kGradient ? 4 : 2, kStep = kThreads * kRun;
+  const int64_t first = first_of_runs<T, kRuns>();
+  const int64_t size = operands.job.shape.outer * channels.value();
+  if (first >= size) return;
+  const int runs = kRuns == 2 && first + kStep < size ? 2 : 1;
 
-  Value<T> x[kRun + 2 * kHalo], other[kRun + 4], y[kRun];
-  ends.read<kRun, kHalo>(operands.x() + index, x);
-  if (kGradient || operands.bias()) {
-    ends.read<kRun, 2>(kGradient ? operands.dy() + index : operands.bias() + channel, other);
-  }
-  const bool covered =
-      operands.formula.covers(0, lrn_five<kRun, kGradient>(operands, x, other, y).v);
-  Pack<T>::round([&](int k) { return y[k]; }).store_aligned(operands.y() + index);
-  if (!covered) redo_in_double(operands.job, index, kRun, operands.y() + index, 1);
-}
-
-inline constexpr int kPlaneRun = 16, kPlaneThreads = 128;
-
-// As many pixels as fit in a word go to one thread.
-template <class T, bool kGradient>
-__global__ void __maxnreg__(sizeof(T) == 4 ? (kGradient ? 80 : 56) : (kGradient ? 128 : 80))
-    lrn_channels_first(const __grid_constant__ LrnOperands<T> operands,
-                       const math::SmallDivisor words, const math::SmallDivisor runs,
-                       const int threads) {
-  constexpr int kPixels = 4 / sizeof(T), kRun = kPlaneRun, kHalo = kGradient ? 4 : 2;
-  using P = Pack<T, kPixels>;
-  const int thread = int(thread_index());
-  if (thread >= threads) return;
-  const int all_runs = words.quotient(thread), run = runs.remainder(all_runs),
-            plane = words.value() * kPixels;
-  const int64_t index = int64_t(all_runs) * (kRun * plane) + words.remainder(thread) * kPixels;
-  const RunEnds ends{run > 0, run + 1 < runs.value()};
-  const auto read = [&](const T* from, auto& rows) {
-    constexpr int kRows = sizeof(rows) / sizeof(P);
-    unrolled<kRows>([&](int row) {
-      const int k = row - (kRows - kRun) / 2;
-      rows[row] = (k < 0 ? ends.has_left : k < kRun || ends.has_right)
-                      ? P::load_aligned(from + k * plane)
-                      : P{};
-    });
-  };
-
-  P x_rows[kRun + 2 * kHalo], dy_rows[kRun + 4];
-  Value<T> other[kRun + 4], y[kPixels][kRun], highest = 0;
-  read(operands.x() + index, x_rows);
-  if (kGradient) read(operands.dy() + index, dy_rows);
-  if (!kGradient && operands.bias()) ends.read<kRun, 2>(operands.bias() + run * kRun, other);
-  unrolled<kPixels>([&](int pixel) {
-    Value<T> x[kRun + 2 * kHalo];
-    unrolled<kRun + 2 * kHalo>([&](int k) { x[k] = x_rows[k][pixel]; });
-    if (kGradient) unrolled<kRun + 4>([&](int k) { other[k] = dy_rows[k][pixel]; });
-    highest = max_number(highest, lrn_five<kRun, kGradient>(operands, x, other, y[pixel]));
+  Value<T> x[kRuns][kRun + 2 * kHalo], other[kRuns][kRun + 4], highest = 0;
+  unrolled<kRuns>([&](int r) {
+    const int64_t index = first + (r < runs ? r * kStep : 0), channel = channels.remainder(index);
+    const RunEnds ends{channel > 0, channel + kRun < channels.value()};
+    ends.read<kRun, kHalo>(operands.x() + index, x[r]);
+    if (kGradient) ends.read<kRun, 2>(operands.dy() + index, other[r]);
   });
-  T* const to = operands.y() + index;
-  unrolled<kRun>([&](int k) {
-    P::round([&](int pixel) { return y[pixel][k]; }).store_aligned(to + k * plane);
+  unrolled<kRuns>([&](int r) {
+    if (r >= runs) return;
+    if (!kGradient && operands.bias()) {
+      const int64_t channel = channels.remainder(first + r * kStep);
+      const RunEnds ends{channel > 0, channel + kRun < channels.value()};
+      ends.read<kRun, 2>(operands.bias() + channel, other[r]);
+    }
+    Value<T> y[kRun];
+    highest = max_number(highest, lrn_five<kRun, kGradient>(operands, x[r], other[r], y));
+    Pack<T>::round([&](int k) { return y[k]; }).store_aligned(operands.y() + first + r * kStep);
   });
-  if (operands.formula.covers(0, highest.v)) return;
-  unrolled<kPixels>(
-      [&](int pixel) { redo_in_double(operands.job, index + pixel, kRun, to + pixel, plane); });
+  if (!operands.formula.covers(0, highest.v)) redo_runs<T, kRuns>(operands.job);
 }
 
 template <class T, bool kGradient>
-bool try_aligned_five(const LrnOperands<T>& operands, const Stream& stream) {
+bool try_channels_last(const LrnOperands<T>& operands, const Stream& stream) {
   const Shape& shape = operands.job.shape;
-  if constexpr (sizeof(T) < 8) {
-    if (!operands.is_five() || !operands.zeros_can_pad() || !tensors_are_aligned(operands.job))
-      return false;
-    if (shape.inner == 1 && shape.channels % kPackLanes<T> == 0) {
-      const Grid grid{ceil_div(shape.size() / kPackLanes<T>, kThreads)};
-      launch(lrn_channels_last<T, kGradient>, grid, stream, operands,
-             math::Divisor(shape.channels));
-      return true;
-    }
-    // Writing parts of 32-byte sectors is slow.
-    const int64_t bytes = shape.inner * sizeof(T),
-                  threads = shape.size() * sizeof(T) / (4 * kPlaneRun);
-    if (bytes % TUNE(PLANE_BYTES, 32) == 0 && bytes < 1 << 26 && shape.channels % kPlaneRun == 0 &&
-        threads < 1 << 30) {
-      launch(lrn_channels_first<T, kGradient>, {ceil_div(threads, kPlaneThreads), kPlaneThreads},
-             stream, operands, math::SmallDivisor(int(bytes / 4)),
-             math::SmallDivisor(int(shape.channels / kPlaneRun)), int(threads));
-      return true;
-    }
-  }
-  return false;
+  if (shape.inner != 1 || shape.channels % kPackLanes<T> != 0) return false;
+#define LAST(n, f, g, r)                                                             \
+  if (TUNE(L, 0) == n)                                                               \
+    launch(lrn_channels_last<T, kGradient, kGradient ? g : f, r>,                    \
+           {ceil_div(shape.size() / kPackLanes<T>, kThreads * r)}, stream, operands, \
+           math::Divisor(shape.channels));
+  LAST(0, 40, 56, 1)
+  LAST(1, 48, 64, 2)
+  LAST(2, 56, 72, 2) LAST(3, 64, 80, 2) LAST(4, 40, 96, 2) LAST(5, 32, 48, 1) return true;
 }
 
 }  // namespace ortact::cuda

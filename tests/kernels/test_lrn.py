@@ -133,3 +133,12 @@ def test_empty(kernels):
     for shape in [(0, 4, 3), (2, 0, 3), (2, 4, 0)]:
         x = torch.empty(shape)
         assert kernels("LRN", x, size=3).shape == kernels("LRNGrad", x, x, size=3).shape == shape
+
+
+@pytest.mark.parametrize("plane", [32, 33, 34, 35, 125, 1031])
+def test_planes_that_end_anywhere_in_a_pack(kernels, dtype, plane):
+    x, bias = normal([3, 48, plane], dtype, scale=8), normal([48], dtype, 1)
+    x.view(-1)[::331] = min(torch.finfo(dtype).max, 1e30)  # too large for the fast formulas
+    check(kernels, x, size=5)
+    rectified = (arithmetic(x) + bias[:, None]).relu()
+    assert_ulps(kernels("BiasReluLRN", x, bias, size=5), exact.lrn(exact.widen(rectified), size=5), 8)
