@@ -72,6 +72,3 @@ __device__ __forceinline__ int64_t thread_index() {
 }
 
 }  // namespace ortact::cuda
-#include <cstdlib>
-#define TUNE(name, fallback) \
-  (std::getenv("T_" #name) ? std::atoi(std::getenv("T_" #name)) : (fallback))

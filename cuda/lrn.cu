@@ -1,6 +1,7 @@
 // LRN and its gradient: the first kernel that suits the job takes it.
 #include "cuda/lrn/few.cuh"
-#include "cuda/lrn/five_planes.cuh"
+#include "cuda/lrn/five_first.cuh"
+#include "cuda/lrn/five_last.cuh"
 #include "cuda/lrn/segments.cuh"
 #include "cuda/lrn/walk.cuh"
 
@@ -21,25 +22,17 @@ void choose_kernel(const LrnJob& job, const Stream& stream) {
   if constexpr (sizeof(T) < 8) {
     if (operands.is_five() && operands.zeros_can_pad() && tensors_are_aligned(job)) {
       if (try_channels_last<T, kGradient>(operands, stream)) return;
-#define VAR(n, p, r) \
-  if (TUNE(V, 0) == n && try_channels_first<T, kGradient, p, r>(operands, stream)) return;
-      if constexpr (sizeof(T) == 4 && kGradient) {
-        VAR(0, 1, 80) VAR(1, 1, 96)
-      } else if constexpr (sizeof(T) == 4) {
-        VAR(0, 2, 128) VAR(1, 2, 112)
-      } else if constexpr (kGradient) {
-        VAR(0, 2, 128) VAR(1, 1, 80) VAR(2, 1, 96)
-      } else {
-        VAR(0, 4, 128) VAR(1, 1, 64) VAR(2, 4, 144)
-      }
+      if (try_channels_first<T, kGradient>(operands, stream)) return;
     }
   }
   if (try_few<T, kGradient>(operands, stream)) return;
-  if (job.shape.channels > TUNE(WALK_FROM, 32)) {
-    if (operands.is_five() ? try_walk<T, kGradient, true>(operands, stream)
-                           : try_walk<T, kGradient, false>(operands, stream)) {
-      return;
-    }
+  // A walk must first fill its histories, which only many channels or a short window repay.
+  const int64_t channels = job.shape.channels, reach = job.window.before + job.window.after;
+  if (operands.is_five()) {
+    if (channels > 24 && try_walk<T, kGradient, true>(operands, stream)) return;
+  } else if (channels > (sizeof(T) == 2 && !kGradient ? 48 : 128) &&
+             reach <= (kGradient ? 16 : 32)) {
+    if (try_walk<T, kGradient, false>(operands, stream)) return;
   }
   if (try_segments<T, kGradient>(operands, stream)) return;
   launch(lrn_by_definition<T>, {ceil_div(job.shape.size(), kThreads)}, stream, job);

@@ -152,7 +152,7 @@ template <class T, int kLanes>
 void plan_and_launch(const MaxPoolJob& job, const Stream& stream) {
   constexpr int kWindowBytes = kLanes * (sizeof(T) + sizeof(uint16_t));
   const int64_t all_packs = job.inner / kLanes;
-  for (int items = TUNE(POOL_ITEMS, kLanes == 1 ? 4096 : 2048);; items /= 2) {
+  for (int items = kLanes == 1 ? 4096 : 2048;; items /= 2) {
     const auto part = [](int64_t total, int64_t most) {
       return int(even_part(total, std::max<int64_t>(most, 1)));
     };

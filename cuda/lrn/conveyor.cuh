@@ -31,7 +31,6 @@ struct ConveyorPlan {
   int samples, pieces, piece_pitch;
   math::SmallDivisor piece_packs;
   int step_elements;
-  int depth = TUNE(DEPTH, 3);
 };
 
 struct Pixels {

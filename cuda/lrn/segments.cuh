@@ -166,7 +166,8 @@ template <class T, bool kGradient>
 bool try_segments(const LrnOperands<T>& operands, const Stream& stream) {
   const LrnJob& job = operands.job;
   if (job.shape.channels > 1 << 30 || job.window.before + job.window.after > 1 << 14) return false;
-  for (const int most_threads : {TUNE(SEGMENT_THREADS, 128), 256, kSegmentThreads}) {
+  for (int most_threads = sizeof(T) == 2 ? 256 : 128; most_threads <= kSegmentThreads;
+       most_threads *= 2) {
     const SegmentPlan<T> plan(job, most_threads);
     const int64_t bytes = plan.image_elements * sizeof(Arithmetic<T>) +
                           (1 + kGradient) * plan.tile_elements * sizeof(T);

@@ -6,11 +6,11 @@
 
 namespace ortact::cuda {
 
-inline constexpr int kWalkThreads = 512;
+inline constexpr int kWalkThreads = 384, kWalkBytes = 72 << 10;
+inline constexpr int kInputBuffers = 3, kOutputBuffers = 2;
 
-#define kInputBuffers plan.depth
-inline constexpr int kOutputBuffers = 2;
-#define WALK_BUFFERS(depth) (kOutputBuffers + (kGradient ? 2 : 1) * depth)
+template <bool kGradient>
+inline constexpr int kWalkBuffers = kOutputBuffers + (kGradient ? 2 : 1) * kInputBuffers;
 
 template <class T, bool kFive>
 using History = std::conditional_t<kFive, RegisterHistory<Value<T>, kPackLanes<T>>,
@@ -18,9 +18,7 @@ using History = std::conditional_t<kFive, RegisterHistory<Value<T>, kPackLanes<T
 
 // Each block walks `stretch` channels.
 template <class T, bool kGradient, bool kFive>
-__global__ void __maxnreg__(kGradient ? 80
-                            : kFive   ? 48
-                                      : 56)
+__global__ void __maxnreg__(kGradient ? 80 : 56)
     lrn_walk(const __grid_constant__ LrnOperands<T> operands,
              const __grid_constant__ ConveyorPlan<T> plan, const math::SmallDivisor stretches,
              const int stretch) {
@@ -84,7 +82,7 @@ __global__ void __maxnreg__(kGradient ? 80
   };
 
   auto* rings =
-      reinterpret_cast<Arithmetic<T>*>(outputs + WALK_BUFFERS(plan.depth) * plan.step_elements);
+      reinterpret_cast<Arithmetic<T>*>(outputs + kWalkBuffers<kGradient> * plan.step_elements);
   History<T, kFive> xs(reach, rings);
   std::conditional_t<kGradient, History<T, kFive>, History<T, true>> coupled(reach, rings),
       direct(before, rings);
@@ -118,12 +116,7 @@ __global__ void __maxnreg__(kGradient ? 80
 
   ORTACT_ROLLED
   for (int channel = first;; channel += kRun) {
-    if (plan.depth == 3)
-      __pipeline_wait_prior(1);
-    else if (plan.depth == 4)
-      __pipeline_wait_prior(2);
-    else
-      __pipeline_wait_prior(4);
+    __pipeline_wait_prior(kInputBuffers - 2);
     __syncthreads();
     fetch(channel + (kInputBuffers - 1) * kRun);
     if (channel > begin) y_out.step(outputs + writing);
@@ -146,8 +139,8 @@ bool try_walk(const LrnOperands<T>& operands, const Stream& stream) {
   constexpr int kRun = kPackLanes<T>;
   const Shape& shape = operands.job.shape;
   const math::LrnWindow& window = operands.job.window;
-  if (window.before + window.after > 64 || shape.inner < 32 ||
-      (shape.channels + 256) * shape.inner > 1 << 30 || !operands.zeros_can_pad()) {
+  if (shape.inner < 32 || (shape.channels + 256) * shape.inner > 1 << 30 ||
+      !operands.zeros_can_pad()) {
     return false;
   }
   const int reach = int(window.before + window.after);
@@ -155,19 +148,17 @@ bool try_walk(const LrnOperands<T>& operands, const Stream& stream) {
   const int ring_bytes =
       sizeof(Arithmetic<T>) *
       (kGradient ? 2 * scalars(reach) + scalars(int(window.before)) : scalars(reach));
-  const int thread_bytes = ring_bytes + WALK_BUFFERS(TUNE(DEPTH, 3)) * kPackBytes;
-  const ConveyorPlan<T> plan(shape, std::clamp(TUNE(WALK_KB, 72) * 1024 / thread_bytes / 32 * 32,
-                                               128, TUNE(WALK_THREADS, 384)));
+  const int thread_bytes = ring_bytes + kWalkBuffers<kGradient> * kPackBytes;
+  const ConveyorPlan<T> plan(shape,
+                             std::clamp(kWalkBytes / thread_bytes / 32 * 32, 128, kWalkThreads));
   const int bytes =
-      plan.threads() * ring_bytes + WALK_BUFFERS(plan.depth) * plan.step_elements * sizeof(T);
+      plan.threads() * ring_bytes + kWalkBuffers<kGradient> * plan.step_elements * sizeof(T);
   if (bytes > stream.most_shared_bytes()) return false;
 
   // Shorter walks make enough blocks to fill the device, but each must fill its histories anew.
   const int64_t blocks = ceil_div(shape.outer, plan.samples) * plan.columns.tiles.value();
-  const int64_t wanted = ceil_div(
-      shape.channels,
-      ceil_div(TUNE(WALK_ENOUGH, sizeof(T) == 2 ? 1024 : 4096) * 1024, blocks * plan.threads()));
-  const int64_t shortest = (kGradient ? 2 : 1) * TUNE(SHORTEST, 4) * std::max(reach, 4);
+  const int64_t wanted = ceil_div(shape.channels, ceil_div(1 << 19, blocks * plan.threads()));
+  const int64_t shortest = (kGradient ? 2 : 1) * 4 * std::max(reach, 4);
   const int stretch =
       int(ceil_div(even_part(shape.channels, std::max(wanted, shortest)), kRun)) * kRun;
   const math::SmallDivisor stretches(int(ceil_div(shape.channels, stretch)));

@@ -21,6 +21,7 @@ def interleave_input(editor: Editor) -> None:
     """Transpose an input of very few channels by Split and Concat.
 
     The runtime's Transpose works in tiles of 32 channels, and is several times slower on an image.
+    Channels of zeros fill each pixel to four, which cuDNN can load at once.
     """
     conv, facts = editor.anchor, editor.facts
     x, weights = conv.inputs[:2]

@@ -5,7 +5,7 @@
 
 namespace ortact::cuda {
 
-inline constexpr int kPlaneRun = 16;
+inline constexpr int kPlaneRun = 16, kPlaneThreads = 128;
 
 struct PlanePlan {
   math::SmallDivisor packs, runs;  // in one plane, and in one sample
@@ -75,8 +75,11 @@ __device__ __noinline__ void redo_planes(const LrnJob& job, const PlanePlan& pla
   }
 }
 
-template <class T, bool kGradient, int kPixels, int kSkew, int kRegisters>
-__global__ void __maxnreg__(kRegisters)
+// The fewest registers that avoid spills, which cost up to half the bandwidth.
+template <class T, bool kGradient, int kPixels, int kSkew>
+__global__ void __maxnreg__(kPixels > 1 ? 128
+                            : kGradient ? 96
+                                        : 64)
     lrn_channels_first(const __grid_constant__ LrnOperands<T> operands,
                        const __grid_constant__ PlanePlan plan) {
   constexpr int kRun = kPlaneRun, kHalo = kGradient ? 4 : 2;
@@ -112,25 +115,32 @@ __global__ void __maxnreg__(kRegisters)
     redo_planes<T, kPixels, kSkew>(operands.job, plan);
 }
 
-template <class T, bool kGradient, int kPixels, int kRegisters, int kSkew = 0>
-bool try_channels_first(const LrnOperands<T>& operands, const Stream& stream) {
+template <class T, bool kGradient, int kPixels, int kSkew = 0>
+bool try_pixels(const LrnOperands<T>& operands, const Stream& stream) {
   const Shape& shape = operands.job.shape;
-  if constexpr (kSkew + 1 < kPixels) {
-    if (shape.inner % kPixels != kSkew)
-      return try_channels_first<T, kGradient, kPixels, kRegisters, kSkew + 1>(operands, stream);
-  }
   const int64_t packs = ceil_div(shape.inner + (kSkew ? kPixels - 1 : 0), kPixels);
   const int64_t runs = shape.channels / kPlaneRun, items = shape.outer * runs * packs;
-  if (shape.channels % kPlaneRun != 0 || shape.inner < 32 || shape.inner > 1 << 24 ||
-      items > 1 << 30) {
-    return false;
-  }
-  const int threads = TUNE(BLOCK, 128);
-  const Grid grid{ceil_div(items, threads - (kSkew ? threads / 32 : 0)), threads};
-  launch(lrn_channels_first<T, kGradient, kPixels, kSkew, kRegisters>, grid, stream, operands,
-         PlanePlan{math::SmallDivisor(int(packs)), math::SmallDivisor(int(runs)), int(shape.inner),
-                   int(items)});
+  if (shape.inner % kPixels != kSkew || items > 1 << 30) return false;
+  const PlanePlan plan{math::SmallDivisor(int(packs)), math::SmallDivisor(int(runs)),
+                       int(shape.inner), int(items)};
+  const int64_t blocks = ceil_div(items, kPlaneThreads - (kSkew ? kPlaneThreads / 32 : 0));
+  launch(lrn_channels_first<T, kGradient, kPixels, kSkew>, {blocks, kPlaneThreads}, stream,
+         operands, plan);
   return true;
+}
+
+// Only float32's forward pass gains more from whole packs than a skew costs.
+template <class T, bool kGradient>
+bool try_channels_first(const LrnOperands<T>& operands, const Stream& stream) {
+  const Shape& shape = operands.job.shape;
+  if (shape.channels % kPlaneRun != 0 || shape.inner < 32 || shape.inner > 1 << 24) return false;
+  constexpr int kPixels = (kGradient ? 4 : 8) / sizeof(T);
+  if (try_pixels<T, kGradient, kPixels>(operands, stream)) return true;
+  if constexpr (sizeof(T) == 4 && !kGradient) {
+    return try_pixels<T, kGradient, kPixels, 1>(operands, stream);
+  } else {
+    return try_pixels<T, kGradient, 1>(operands, stream);
+  }
 }
 
 }  // namespace ortact::cuda
