@@ -141,4 +141,6 @@ def test_planes_that_end_anywhere_in_a_pack(kernels, dtype, plane):
     x.view(-1)[::331] = min(torch.finfo(dtype).max, 1e30)  # too large for the fast formulas
     check(kernels, x, size=5)
     rectified = (arithmetic(x) + bias[:, None]).relu()
-    assert_ulps(kernels("BiasReluLRN", x, bias, size=5), exact.lrn(exact.widen(rectified), size=5), 8)
+    assert_ulps(
+        kernels("BiasReluLRN", x, bias, size=5), exact.lrn(exact.widen(rectified), size=5), 8
+    )
