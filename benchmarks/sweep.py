@@ -68,12 +68,11 @@ def draw(rng: random.Random, megabytes: tuple[float, float]) -> tuple[str, Case]
 
 
 def measure(family: str, case: Case, args: argparse.Namespace) -> Result:
-    """The peers are timed only where the copy does not settle the case."""
+    """By default, the peers are timed only where the copy does not settle the case."""
     operands = Operands(case, args.device, args.threads)
     runs = {"ours": contenders.ours(operands), "copy": contenders.copy(operands)}
     times = timing.microseconds(runs, args.device, args.seconds)
-    against_copy = case.dtype != torch.float64 if args.device == "cuda" else True
-    if args.peers and not (against_copy and times["copy"] >= TARGET * times["ours"]):
+    if args.peers and (args.always or times["copy"] < TARGET * times["ours"]):
         runs |= contenders.peers(operands, args.peers)
         times = timing.microseconds(runs, args.device, args.seconds, rounds=3)
     dtype = str(case.dtype).removeprefix("torch.")
@@ -136,6 +135,7 @@ def main() -> None:
     )
     parser.add_argument("--seconds", type=float, default=0.02, help="for each contender")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--always", action="store_true", help="time the peers in every case")
     parser.add_argument("--worst", type=int, default=30, help="how many cases to list")
     parser.add_argument("--json", type=Path, help="where to write every time")
     args = parser.parse_args()
