@@ -98,6 +98,7 @@ def bind(
 
     options = onnxruntime.RunOptions()
     options.add_run_config_entry("disable_synchronize_execution_providers", str(int(not wait)))
+    options.add_run_config_entry("gpu_graph_id", "0")  # the default, which takes 30 µs to look up
 
     def run(_keep_alive: object = inputs) -> torch.Tensor:
         session.run_with_iobinding(binding, options)
