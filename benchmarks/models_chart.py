@@ -1,6 +1,6 @@
 """Draw the speed-up of whole models from the files that `benchmarks.models --json` wrote.
 
-python -m benchmarks.models_chart docs/models.svg "H100=cuda.json" "One CPU core=cpu.json"
+python -m benchmarks.models_chart docs/models.png "H200=cuda.json" "One CPU core=cpu.json"
 """
 
 from __future__ import annotations
