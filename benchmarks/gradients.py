@@ -30,7 +30,7 @@ import onnxruntime
 import torch
 
 import ortact
-from benchmarks.models import Case, print_kernels
+from benchmarks.models import Case, common_parser, matching, print_kernels
 from models import networks, pytorch
 from ortact.runtime import comparison
 from ortact.runtime.providers import CPU, CUDA
@@ -197,17 +197,13 @@ def print_operators(contest: Contest) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
-    parser.add_argument("cases", nargs="*", help="run the cases whose names contain one of these")
-    parser.add_argument("--provider", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=1.0, help="timing per contender")
+    parser = common_parser(__doc__)
     parser.add_argument("--weights", action="store_true", help="add every weight's gradient")
     parser.add_argument("--memory", action="store_true", help="measure peak memory too")
     parser.add_argument("--profile", type=int, default=0, metavar="N", help="list N kernels")
     args = parser.parse_args()
     args.provider = {"cpu": CPU, "cuda": CUDA}[args.provider]
-    chosen = [c for c in CASES[args.provider] if any(part in str(c) for part in args.cases or [""])]
+    chosen = matching(CASES[args.provider], args.cases)
     measured = []
     with tempfile.TemporaryDirectory() as folder:
         for case in chosen:

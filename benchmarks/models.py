@@ -209,12 +209,21 @@ def print_kernels(run: Callable[[], object], count: int) -> None:
         print(f"  {kernel.device_time_total:6.0f} us {kernel.count:3}x {name[:72]}")
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
+def common_parser(doc: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=(doc or "").partition("\n")[0])
     parser.add_argument("cases", nargs="*", help="run the cases whose names contain one of these")
     parser.add_argument("--provider", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=1.0, help="timing per contender")
+    return parser
+
+
+def matching(cases: list[Case], parts: list[str]) -> list[Case]:
+    return [case for case in cases if any(part in str(case) for part in parts or [""])]
+
+
+def main() -> int:
+    parser = common_parser(__doc__)
     parser.add_argument("--peers", action="store_true", help="add OpenVINO or torch.compile")
     parser.add_argument("--floor", action="store_true", help="add the graph without the operators")
     parser.add_argument("--layouts", action="store_true", help="add ours in NCHW on CUDA")
@@ -222,7 +231,7 @@ def main() -> int:
     parser.add_argument("--json", type=Path, help="write the results here after every case")
     args = parser.parse_args()
     (args.provider,) = choose({"cpu": CPU, "cuda": CUDA}[args.provider])
-    chosen = [c for c in CASES[args.provider] if any(part in str(c) for part in args.cases or [""])]
+    chosen = matching(CASES[args.provider], args.cases)
     results: dict[str, Results] = {}
     profiled: dict[Case, Callable[[], object]] = {}
     for case in chosen:

@@ -14,7 +14,7 @@ HWY_NOINLINE void activation_range(const Formula formula, const ActivationJob jo
                                    const Arithmetic<T>* bias, int64_t begin, int64_t end) {
   // Terms cancel in gradients, which therefore need full precision for half types too.
   constexpr bool kShort = sizeof(T) == 2 && kOrder == 0;
-  using V = Vec<Arithmetic<T>, (kIsAvx512 && kOrder < 2) ? 4 : 2, kShort>;
+  using V = Vec<Arithmetic<T>, (kOrder < 2 ? 4 : 2), kShort>;
   for (int64_t i = begin; i < end; i += V::kLanes) {
     const auto load = [&](const void* tensor) ORTACT_LAMBDA {
       return V::load(static_cast<const T*>(tensor) + i, end - i);

@@ -133,7 +133,7 @@ def _failure_of(node: str, device: int) -> str | None:
         log.seek(0)
         missing = re.search(r"with error: (.*)", log.read().decode(errors="replace"))
     cause = one_line(missing[1]) if missing else "its libraries do not load"
-    return f"{cause}; `pip install ortact[cuda]` adds CUDA and cuDNN"
+    return f"{cause}; ortact's `cuda` extra installs CUDA and cuDNN"
 
 
 @contextlib.contextmanager
