@@ -9,13 +9,13 @@ if(NOT DEFINED ENV{CUDACXX} AND NOT CMAKE_CUDA_COMPILER)
   target_link_directories(ortact PRIVATE ${toolkit}/lib)
 endif()
 
-# sm_80's code also runs on sm_86 and sm_89. Everything from there on is assembled from one PTX,
+# sm_80's code also runs on sm_86 and sm_89. Everything from sm_90 on is assembled from one PTX,
 # which spares most of the compiler's work and is kept for GPUs that are not listed.
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES OFF)
-  set(architectures -gencode=arch=compute_75,code=sm_75)
-  foreach(code sm_80 sm_90 sm_100 sm_120 compute_80)
-    list(APPEND architectures -gencode=arch=compute_80,code=${code})
+  set(architectures -gencode=arch=compute_75,code=sm_75 -gencode=arch=compute_80,code=sm_80)
+  foreach(code sm_90 sm_100 sm_120 compute_90)
+    list(APPEND architectures -gencode=arch=compute_90,code=${code})
   endforeach()
 endif()
 
