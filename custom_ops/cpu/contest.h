@@ -18,11 +18,11 @@ struct Contest {
   const T* dy;
   T* y;
   int64_t groups, width;
-  int64_t x_step = width, y_step = width;  // between rivals; they differ from `width` in one row
+  int64_t y_step = width;  // between rivals in the gradient; more where x is a part of one row
 
   // `begin` is a multiple of granule().
   void run(int64_t begin, int64_t end) const {
-    if (x_step == 1 && y_step == 1) {
+    if (y_step == 1) {
       if (groups == 2) return neighbours<2>(begin, end);
       if (groups == 4) return neighbours<4>(begin, end);
       if (groups == 8) return neighbours<8>(begin, end);
@@ -74,7 +74,7 @@ struct Contest {
         const int64_t count = row_end - i;
         V::prefetch((self.dy ? self.dy : self.y) + i, kAhead);
         const auto candidate = [&](int64_t j) ORTACT_LAMBDA {
-          const In* from = self.x + i + skipped + j * self.x_step;
+          const In* from = self.x + i + skipped + j * self.width;
           V::prefetch(from, ahead);
           return V::load(from, count);
         };

@@ -13,9 +13,9 @@ class BiasMaxout {
   using S = Arithmetic<T>;
 
  public:
-  static constexpr int64_t kBlock = 2 * BiasTape<T>::kSpan;
+  // How many elements `room` must hold.
+  static int64_t room_size(const MaxoutJob& job) { return std::max(kBlock, job.groups); }
 
-  // `room` holds kBlock elements, or `groups` if that is more.
   BiasMaxout(const MaxoutJob& job, S* room) : job_(job), bias_(job), room_(room) {}
 
   // `y` is where output `begin` goes, or the whole gradient.
@@ -31,14 +31,15 @@ class BiasMaxout {
       if (rows) bias_.add(x, input, count * groups, room_, unchanged);
       for (int64_t j = 0; !rows && j < groups; ++j)
         bias_.add(x, input + j * width, count, room_ + j * count, unchanged);
-      const int64_t step = rows ? width : count;
-      Contest<S, T>{room_, dy ? dy + i : dy, y + (dy ? input : i - begin), groups, step, step,
-                    width}
+      Contest<S, T>{room_,  dy ? dy + i : dy,     y + (dy ? input : i - begin),
+                    groups, rows ? width : count, width}
           .run(0, count);
     }
   }
 
  private:
+  static constexpr int64_t kBlock = 2 * BiasTape<T>::kSpan;
+
   const MaxoutJob& job_;
   BiasTape<T> bias_;
   S* room_;
@@ -54,7 +55,7 @@ inline void maxout(const MaxoutJob& job, const Workers& workers) {
     for_ranges(workers, job.shape.size() / job.groups, job.groups, whole.granule(),
                [&](int64_t begin, int64_t end) {
                  if (!job.bias) return whole.run(begin, end);
-                 void* room = scratch(std::max(BiasMaxout<T>::kBlock, job.groups) * sizeof(S));
+                 void* room = scratch(BiasMaxout<T>::room_size(job) * sizeof(S));
                  BiasMaxout<T>(job, static_cast<S*>(room)).run(begin, end, job.dy ? y : y + begin);
                });
   });

@@ -20,7 +20,7 @@ inline void maxout_pool(const MaxoutPoolJob& job, const Workers& workers) {
     };
     for_ranges(workers, image.outer * bands, band * size * line * job.groups, 1,
                [&](int64_t begin, int64_t end) {
-                 const int64_t block = std::max(BiasMaxout<T>::kBlock, job.groups);
+                 const int64_t block = BiasMaxout<T>::room_size(job);
                  S* const room = static_cast<S*>(
                      scratch(block * sizeof(S) + band * (size + 1) * line * sizeof(T)));
                  T* const tall = reinterpret_cast<T*>(room + block);
