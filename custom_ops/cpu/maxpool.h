@@ -3,6 +3,7 @@
 // add their dY to a second image.
 #pragma once
 
+#include "cpu/halving_pool.h"
 #include "cpu/tasks.h"
 #include "cpu/vec.h"
 #include "math/maximum.h"
@@ -115,6 +116,7 @@ class MaxPoolGrad {
 
 inline void maxpool_grad(const MaxPoolJob& job, const Workers& workers) {
   with_element_type(job.type, [&](auto element) {
+    if (halving_pool_grad<decltype(element)>(job, workers)) return;
     const MaxPoolGrad<decltype(element)> kernel(job);
     for_ranges(workers, kernel.tiles(), kernel.tile_elements(), 1,
                [&](int64_t begin, int64_t end) { kernel.run(begin, end); });

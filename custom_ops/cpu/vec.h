@@ -4,6 +4,8 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
+#include <array>
 #include <type_traits>
 #include <utility>
 
@@ -63,6 +65,7 @@ class Vec {
  public:
   using Scalar = S;
   static constexpr int kLanes = kParts * kPartLanes;
+  static constexpr int kBlockLanes = std::min<int>(16 / sizeof(S), kPartLanes);
   static constexpr bool kShort = kShortResult;
   static constexpr bool kNativeExp = false;
   static constexpr bool kHasFma = HWY_NATIVE_FMA;
@@ -142,6 +145,12 @@ class Vec {
     }
   }
 
+  ORTACT_INLINE Vec<S, 1, kShort> part(int i) const {
+    Vec<S, 1, kShort> result;
+    result.parts[0] = parts[i];
+    return result;
+  }
+
   static ORTACT_INLINE Vec lane_numbers() {
     return build([](int i) ORTACT_LAMBDA { return hn::Iota(Tag(), S(i * kPartLanes)); });
   }
@@ -150,6 +159,11 @@ class Vec {
   ORTACT_INLINE Vec first(int64_t count) const {
     if (HWY_LIKELY(count >= kLanes)) return *this;
     return select(lane_numbers() < count, *this, Vec(NAN));
+  }
+
+  ORTACT_INLINE bool has_nan() const {
+    static_assert(kParts == 1);
+    return !hn::AllFalse(Tag(), hn::IsNaN(parts[0]));
   }
 
   ORTACT_INLINE S lowest() const {
@@ -179,6 +193,31 @@ class Vec {
     even.parts[0] = first;
   }
 
+  // The same within each block of kBlockLanes, and with such blocks as the elements.
+  static ORTACT_INLINE void interleave_in_blocks(Vec& even, Vec& odd) {
+    static_assert(kParts == 1);
+    const Part first = hn::InterleaveLower(Tag(), even.parts[0], odd.parts[0]);
+    odd.parts[0] = hn::InterleaveUpper(Tag(), even.parts[0], odd.parts[0]);
+    even.parts[0] = first;
+  }
+
+  static ORTACT_INLINE void interleave_blocks(Vec& even, Vec& odd) {
+    static_assert(kParts == 1);
+    const Part first = hn::InterleaveLowerBlocks(Tag(), even.parts[0], odd.parts[0]);
+    odd.parts[0] = hn::InterleaveUpperBlocks(Tag(), even.parts[0], odd.parts[0]);
+    even.parts[0] = first;
+  }
+
+  // For each lane, a place in the sequence (first, second).
+  using Picks = std::array<hn::TFromD<Bits>, kPartLanes>;
+
+  static ORTACT_INLINE Vec pick(Vec first, Vec second, const Picks& picks) {
+    return build([&](int i) ORTACT_LAMBDA {
+      return hn::TwoTablesLookupLanes(Tag(), first.parts[i], second.parts[i],
+                                      hn::SetTableIndices(Tag(), picks.data()));
+    });
+  }
+
   template <class T>
   static ORTACT_INLINE Vec load(const T* from) {
     const hn::Rebind<T, Tag> stored;
@@ -201,7 +240,7 @@ class Vec {
     const uintptr_t address = reinterpret_cast<uintptr_t>(from) + distance * sizeof(T);
     ORTACT_UNROLL
     for (size_t line = 0; line < kLanes * sizeof(T); line += 64)
-      __builtin_prefetch(reinterpret_cast<const void*>(address + line), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(address + line));
   }
 
   template <class T>
@@ -219,7 +258,70 @@ class Vec {
       store_part(parts[i], to + i * kPartLanes, count - i * kPartLanes);
   }
 
+  // Like load and store, for work in which the lanes do not interact. Two parts of bfloat16 then
+  // hold the even and the odd elements, which needs no shuffles.
+  template <class T>
+  static ORTACT_INLINE Vec load_unordered(const T* from, int64_t count = kLanes) {
+    if constexpr (kSplitsPairs<T>) {
+      const auto* raw = reinterpret_cast<const uint16_t*>(from);
+      const auto split = [&](auto load_pairs) ORTACT_LAMBDA {
+        return build([&](int i) ORTACT_LAMBDA {
+          const auto pairs = hn::BitCast(Words(), load_pairs(i / 2 * 2 * kPartLanes));
+          return hn::BitCast(Tag(), i % 2 ? hn::And(pairs, hn::Set(Words(), 0xffff0000))
+                                          : hn::ShiftLeft<16>(pairs));
+        });
+      };
+      if (HWY_LIKELY(count >= kLanes))
+        return split([&](int at) ORTACT_LAMBDA { return hn::LoadU(Halves(), raw + at); });
+      return split([&](int at) ORTACT_LAMBDA {
+        return hn::LoadN(Halves(), raw + at, not_negative(count - at));
+      });
+    } else {
+      return load(from, count);
+    }
+  }
+
+  template <class T>
+  ORTACT_INLINE void store_unordered(T* to, int64_t count = kLanes) const {
+    if constexpr (kSplitsPairs<T>) {
+      auto* raw = reinterpret_cast<uint16_t*>(to);
+      const auto join = [&](auto store_pairs) ORTACT_LAMBDA {
+        ORTACT_UNROLL
+        for (int i = 0; i < kParts; i += 2) {
+          const auto even = hn::ShiftRight<16>(round_to_bfloat16(parts[i]));
+          store_pairs(hn::BitCast(Halves(), hn::BitwiseIfThenElse(hn::Set(Words(), 0xffff), even,
+                                                                  round_to_bfloat16(parts[i + 1]))),
+                      i * kPartLanes);
+        }
+      };
+      if (HWY_LIKELY(count >= kLanes))
+        return join([&](auto pairs, int at)
+                        ORTACT_LAMBDA { hn::StoreU(pairs, Halves(), raw + at); });
+      join([&](auto pairs, int at)
+               ORTACT_LAMBDA { hn::StoreN(pairs, Halves(), raw + at, not_negative(count - at)); });
+    } else {
+      store(to, count);
+    }
+  }
+
  private:
+  using Words = hn::RebindToUnsigned<Tag>;
+  using Halves = hn::ScalableTag<uint16_t>;
+
+  template <class T>
+  static constexpr bool kSplitsPairs = std::is_same_v<T, hwy::bfloat16_t> && kParts % 2 == 0 &&
+                                       kPartLanes > 1 && HWY_IS_LITTLE_ENDIAN;
+
+  static ORTACT_INLINE size_t not_negative(int64_t count) { return size_t(count > 0 ? count : 0); }
+
+  // The result is in the high halves. NaN needs no care: one that stems from bfloat16 has no low
+  // bits to carry.
+  static ORTACT_INLINE hn::Vec<Words> round_to_bfloat16(Part part) {
+    const auto bits = hn::BitCast(Words(), part);
+    const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+    return hn::Add(hn::Add(bits, hn::Set(Words(), 0x7fff)), is_odd);
+  }
+
   template <class Stored>
   static ORTACT_INLINE Part widen(Stored stored) {
     if constexpr (std::is_same_v<Stored, Part>) {
@@ -239,13 +341,15 @@ class Vec {
     if constexpr (std::is_same_v<T, S>) {
       return part;
     } else if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
-      // NaN needs no care: one that stems from bfloat16 has no low bits to carry.
-      const hn::RebindToUnsigned<Tag> words;
-      const auto bits = hn::BitCast(words, part);
-      const auto is_odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-      const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7fff)), is_odd);
-      const auto high = hn::ShiftRight<16>(hn::BitCast(Bits(), rounded));
-      return hn::BitCast(hn::Rebind<T, Tag>(), hn::DemoteTo(hn::Rebind<int16_t, Tag>(), high));
+      const hn::Rebind<uint16_t, Tag> stored;
+      if constexpr (kIsAvx512) {
+        const auto halves = hn::BitCast(Halves(), round_to_bfloat16(part));
+        return hn::BitCast(hn::Rebind<T, Tag>(),
+                           hn::LowerHalf(stored, hn::ConcatOdd(Halves(), halves, halves)));
+      } else {
+        const auto high = hn::ShiftRight<16>(hn::BitCast(Bits(), round_to_bfloat16(part)));
+        return hn::BitCast(hn::Rebind<T, Tag>(), hn::DemoteTo(hn::Rebind<int16_t, Tag>(), high));
+      }
     } else {
       return hn::DemoteTo(hn::Rebind<T, Tag>(), part);
     }
@@ -258,14 +362,14 @@ class Vec {
   template <class T>
   static ORTACT_INLINE Part load_part(const T* from, int64_t count) {
     const auto* raw = reinterpret_cast<const hwy::MakeUnsigned<T>*>(from);
-    const auto bits = hn::LoadN(RawTag<T>(), raw, size_t(count > 0 ? count : 0));
+    const auto bits = hn::LoadN(RawTag<T>(), raw, not_negative(count));
     return widen(hn::BitCast(hn::Rebind<T, Tag>(), bits));
   }
 
   template <class T>
   static ORTACT_INLINE void store_part(Part part, T* to, int64_t count) {
     hn::StoreN(hn::BitCast(RawTag<T>(), narrow<T>(part)), RawTag<T>(),
-               reinterpret_cast<hwy::MakeUnsigned<T>*>(to), size_t(count > 0 ? count : 0));
+               reinterpret_cast<hwy::MakeUnsigned<T>*>(to), not_negative(count));
   }
 };
 

@@ -56,3 +56,24 @@ def test_the_first_nan_wins(kernels):
     x = torch.tensor([[[[1, math.nan], [math.nan, 5]]]])
     dx = kernels("MaxPoolGrad", x, torch.ones(1, 1, 1, 1), kernel_h=2, kernel_w=2)
     assert dx.tolist() == [[[[0, 1], [0, 0]]]]
+
+
+@settings(max_examples=300)
+@given(st.data(), support.dtypes, support.offsets, st.booleans(), st.sampled_from([2, 3]))
+def test_pools_that_halve_the_image(kernels, data, dtype, offsets, ceil_mode, side):
+    pad = data.draw(st.tuples(*[st.integers(0, 1)] * 2))
+    plane = [data.draw(st.integers(max(side - 2 * each, 1), 70)) for each in pad]
+    channels = data.draw(st.sampled_from([1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 17, 40]))
+    x = normal([data.draw(st.integers(1, 3)), channels, *plane], dtype, data.draw(support.seeds), 2)
+    x = torch.where(x < data.draw(st.sampled_from([-9, 2])), -math.inf, x.round())
+    check(kernels, x, [side] * 2, [2, 2], pad, data.draw(st.booleans()), ceil_mode, offsets)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("side", [2, 3])
+@pytest.mark.parametrize("special", [math.nan, math.inf])
+def test_a_halving_pool_finds_one_special_value(kernels, dtype, special, side, channels_last):
+    for place in [(0, 0, 0, 0), (1, 5, 30, 61), (2, 16, 39, 89), (2, 16, 40, 90)]:
+        x = normal([3, 17, 41, 91], dtype)
+        x[0, 0, 1, 1], x[place] = -math.inf, special
+        check(kernels, x, [side] * 2, [2, 2], [0, 0], channels_last)

@@ -1,0 +1,151 @@
+// The gradient of the usual MaxPool, with a stride of 2 and a side of 2 or 3, in one pass. A window
+// completes the 2 × 2 block at its corner, and carries the rest to the right and downwards.
+#pragma once
+
+#include <atomic>
+
+#include "cpu/knockout.h"
+#include "cpu/pool_steps.h"
+#include "cpu/tasks.h"
+
+namespace ortact::cpu::ORTACT_ISA {
+
+template <class T, int kSide, template <class, int> class Steps>
+class HalvingPoolGrad {
+  using S = Arithmetic<T>;
+  using V = Vec<S>;
+  using Step = typename Steps<S, kSide>::Step;
+
+ public:
+  explicit HalvingPoolGrad(const MaxPoolJob& job)
+      : job_(job),
+        steps_(job),
+        line_(job.columns.size * job.inner),
+        dy_line_(job.columns.windows * job.inner),
+        blocks_(ceil_div(job.rows.size + job.rows.pad, 2)),
+        band_(even_part(blocks_, std::max<int64_t>(kBandElements / (2 * line_), kLeastBand))),
+        bands_(ceil_div(blocks_, band_)) {
+    // The next band is fetched meanwhile, or one several planes on if they are small.
+    const int64_t planes = ceil_div(kBandElements, job.rows.size * line_);
+    ahead_ = (bands_ > 1 ? 2 * band_ : planes * job.rows.size) * line_;
+    dy_ahead_ = (bands_ > 1 ? band_ : planes * job.rows.windows) * dy_line_;
+  }
+
+  // Returns false, with the result unfinished, if X may hold a NaN.
+  bool run(const Workers& workers) const {
+    std::atomic<bool> is_valid = true;
+    for_ranges(workers, job_.outer * bands_, 2 * band_ * line_, 1, [&](int64_t begin, int64_t end) {
+      if (is_valid && !run(begin, end)) is_valid = false;
+    });
+    return is_valid;
+  }
+
+ private:
+  static constexpr int64_t kBandElements = 8192 / sizeof(T);
+  static constexpr int64_t kLeastBand = kSide == 3 ? 4 : 1;  // such a band repeats a row of windows
+
+  // Some rows of blocks. Rows of X are told by their distance from the start of the plane.
+  struct Band {
+    const T *x, *dy;
+    T* y;
+    int64_t top, blocks, windows;  // where the walk starts, and how far each of the two goes
+    int64_t first_written;
+  };
+
+  HWY_NOINLINE bool run(int64_t begin, int64_t end) const {
+    const math::PoolAxis& rows = job_.rows;
+    const int64_t chain_size = kSide == 3 ? 2 * band_ : 0, carried = steps_.chains() * chain_size;
+    V* const rightwards = static_cast<V*>(scratch(carried * sizeof(V)));
+    V total = 0;
+    int64_t plane = begin / bands_, block = begin % bands_ * band_;
+    for (int64_t index = begin; index < end; ++index) {
+      // Windows of side 3 reach into the band from above.
+      const int64_t first = std::max<int64_t>(block - (kSide - 2), 0);
+      const int64_t last = std::min(block + band_, blocks_);
+      const Band band{static_cast<const T*>(job_.x) + plane * rows.size * line_,
+                      static_cast<const T*>(job_.dy) + (plane * rows.windows + first) * dy_line_,
+                      static_cast<T*>(job_.y) + plane * rows.size * line_,
+                      (2 * first - rows.pad) * line_,
+                      last - first,
+                      rows.windows - first,
+                      std::max<int64_t>(2 * block - rows.pad, 0) * line_};
+      int64_t done = 0;
+      steps_.for_each([&](const Step& step, int64_t chain) ORTACT_LAMBDA {
+        total = total + walk_down(band, step, rightwards + chain * chain_size, done++ == chain);
+      });
+      if ((block = last) == blocks_) block = 0, ++plane;
+    }
+    return !total.has_nan();
+  }
+
+  // The first of the rows' first maxima is the window's. Returns a sum of all that it writes over.
+  ORTACT_INLINE V walk_down(const Band band, const Step step, V* rightwards,
+                            bool is_leftmost) const {
+    using Contest = Knockout<V, kSide>;
+    const int64_t line = line_, dy_line = dy_line_, ahead = ahead_, dy_ahead = dy_ahead_;
+    const int64_t last_row = (job_.rows.size - 1) * line;
+    const T* const x_end = static_cast<const T*>(job_.x) + job_.shape.size();
+    const T* const dy_end =
+        static_cast<const T*>(job_.dy) + job_.outer * job_.rows.windows * dy_line;
+    const auto begins_in_padding = step.begins_in_padding();
+    V total = 0;
+    const auto read = [&](int64_t row) ORTACT_LAMBDA {
+      const T* from = band.x + std::min(row, last_row);
+      step.prefetch(from, ahead);
+      V candidates[kSide];
+      step.load(from, x_end, candidates);
+      total = total + (candidates[0] + candidates[1]);
+      return Contest(candidates, begins_in_padding);
+    };
+    const auto write = [&](int64_t row, const Contest& contest, V upstream) ORTACT_LAMBDA {
+      if (HWY_UNLIKELY(row < band.first_written || row > last_row)) return;
+      V shares[kSide];
+      contest.share(upstream, shares);
+      if constexpr (kSide == 3) {
+        shares[0] = shares[0] + step.from_the_left(is_leftmost ? V(0) : *rightwards, shares[2]);
+        *rightwards++ = shares[2];
+      }
+      step.prefetch(band.y + row, ahead);
+      step.store(shares[0], shares[1], band.y + row);
+    };
+
+    const T* dy = band.dy;
+    int64_t top = band.top;
+    auto top_is_padding = V(top < 0) > 0;
+    V downwards = 0;
+    Contest rows[kSide];
+    if constexpr (kSide == 3) rows[2] = read(std::max<int64_t>(top, 0));
+    for (int64_t block = 0; block < band.blocks; ++block, top += 2 * line, dy += dy_line) {
+      rows[0] = kSide == 3 ? rows[kSide - 1] : read(std::max<int64_t>(top, 0));
+      V leaders[kSide] = {rows[0].best()}, shares[kSide];
+      ORTACT_UNROLL
+      for (int i = 1; i < kSide; ++i) leaders[i] = (rows[i] = read(top + i * line)).best();
+      V::prefetch(dy, step.window + dy_ahead);
+      Contest(leaders, std::exchange(top_is_padding, V(0) > 0))
+          .share(HWY_LIKELY(block < band.windows) ? step.load_dy(dy, dy_end) : V(0), shares);
+      if constexpr (kSide == 3) shares[0] = shares[0] + std::exchange(downwards, shares[2]);
+      write(top, rows[0], shares[0]);
+      write(top + line, rows[1], shares[1]);
+    }
+    return total;
+  }
+
+  const MaxPoolJob& job_;
+  Steps<S, kSide> steps_;
+  int64_t line_, dy_line_, blocks_, band_, bands_, ahead_, dy_ahead_;
+};
+
+// Returns whether it did the job: not for other pools, nor if X may hold a NaN.
+template <class T>
+bool halving_pool_grad(const MaxPoolJob& job, const Workers& workers) {
+  const auto run = [&](auto side) {
+    for (const math::PoolAxis& axis : {job.rows, job.columns})
+      if (axis.kernel != side || axis.stride.value() != 2 || axis.pad > 1) return false;
+    return WindowSteps<Arithmetic<T>, side>::windows_per_step(job.inner) > 1
+               ? HalvingPoolGrad<T, side, WindowSteps>(job).run(workers)
+               : HalvingPoolGrad<T, side, ChannelSteps>(job).run(workers);
+  };
+  return run(std::integral_constant<int, 2>{}) || run(std::integral_constant<int, 3>{});
+}
+
+}  // namespace ortact::cpu::ORTACT_ISA
