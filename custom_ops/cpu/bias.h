@@ -1,80 +1,88 @@
-// The bias, written out beside X's elements so that loops can load it like a tensor.
+// The bias, laid out so that the biases of any run of `lanes` elements of X lie side by side.
 #pragma once
 
 #include <algorithm>
+#include <memory>
 
 #include "cpu/vec.h"
 
 namespace ortact::cpu::ORTACT_ISA {
 
+// Steps through a BiasTable in time with X. X is a cycle of stretches, each with a segment of the
+// table. A segment may be the shorter: it is then constant, and only its distance from the end
+// counts.
 template <class T>
-class BiasTape {
-  using S = Arithmetic<T>;
-  using V = Vec<S>;
+struct BiasCursor {
+  const T *first_end, *last_end, *end;  // of segments
+  int64_t segment, stretch, remaining;
 
- public:
-  static constexpr int64_t kSpan = 2048;
+  explicit operator bool() const { return end != nullptr; }
 
-  explicit BiasTape(const Tensors& tensors)
-      : bias_(static_cast<const T*>(tensors.bias)),
-        channels_(tensors.shape.channels),
-        inner_(channels_ == 1 ? tensors.shape.size() : tensors.shape.inner),
-        period_(channels_ * inner_) {
-    if (bias_ && repeats()) write(0, std::min(period_ + kSpan, tensors.shape.size()));
-  }
-
-  explicit operator bool() const { return bias_ != nullptr; }
-
-  // The biases of at most kSpan elements from `index` on. They last until the next call.
-  const S* at(int64_t index, int64_t count) {
-    if (repeats()) return tape_ + index % period_;
-    write(index % period_, count);
-    return tape_;
-  }
-
-  // Widens `count` elements of x from `index` on, and stores finish(x + bias) at `to`.
-  template <class Finish>
-  ORTACT_INLINE void add(const T* x, int64_t index, int64_t count, S* to, Finish finish) {
-    for (int64_t done = 0; done < count; done += kSpan) {
-      const int64_t span = std::min(kSpan, count - done);
-      const S* bias = at(index + done, span);
-      for (int64_t i = 0; i < span; i += V::kLanes) {
-        const V sum = V::load(x + index + done + i, span - i) + V::load(bias + i, span - i);
-        finish(sum).store(to + done + i, span - i);
-      }
+  // The biases from here on. Then moves on by `count`, which is at most the table's lanes.
+  ORTACT_INLINE const T* take(int64_t count) {
+    const T* here = end - std::min(remaining, segment);
+    if ((remaining -= count) <= 0) {
+      remaining += stretch;
+      end = end == last_end ? first_end : end + segment;
     }
+    return here;
+  }
+
+  // From the start of a channel to that of another, `entries` further on in the table's cycle.
+  ORTACT_INLINE void skip(int64_t entries) {
+    if (stretch == segment) {
+      if ((remaining -= entries) <= 0) remaining += stretch;
+    } else if ((end += entries) > last_end) {
+      end = first_end;
+    }
+  }
+};
+
+template <class T>
+class BiasTable {
+ public:
+  HWY_NOINLINE BiasTable(const Tensors& tensors, int64_t lanes) {
+    if (!tensors.bias) return;
+    const T* bias = static_cast<const T*>(tensors.bias);
+    const int64_t channels = tensors.shape.channels, inner = tensors.shape.inner;
+    spread_ = std::min(inner, lanes);
+    const int64_t period = channels * spread_;
+    // Short periods are repeated, so that the cursor seldom wraps around.
+    const int64_t least = std::clamp(tensors.shape.size() / 16, lanes, 16 * lanes);
+    stretch_ = inner > lanes ? inner : ceil_div(least, period) * period;
+    segment_ = inner > lanes ? lanes : stretch_;
+    size_ = inner > lanes ? period : stretch_;
+    T* const table = new T[size_ + lanes + kBlock];
+    table_.reset(table);
+    if (spread_ == 1) std::copy_n(bias, channels, table);
+    // Whole blocks are stored, and the next channel overwrites the surplus.
+    for (int64_t channel = 0; spread_ > 1 && channel < channels; ++channel) {
+      for (int64_t i = 0; i < spread_; i += kBlock)
+        std::fill_n(table + channel * spread_ + i, kBlock, T(bias[channel]));
+    }
+    for (int64_t i = period; i < size_ + lanes; i *= 2)
+      std::copy_n(table, std::min(i, size_ + lanes - i), table + i);
+  }
+
+  // The distance between the biases of neighbouring channels.
+  int64_t spread() const { return spread_; }
+
+  BiasCursor<T> at(int64_t index) const {
+    if (!table_) return {};
+    const T* first_end = table_.get() + segment_;
+    return {first_end,
+            table_.get() + size_,
+            first_end + index / stretch_ * segment_ % size_,
+            segment_,
+            stretch_,
+            stretch_ - index % stretch_};
   }
 
  private:
-  bool repeats() const { return period_ <= kSpan; }
+  static constexpr int64_t kBlock = HWY_MAX_BYTES / sizeof(T);
 
-  // Whole vectors are stored, and the next run overwrites the surplus.
-  HWY_NOINLINE void write(int64_t phase, int64_t count) {
-    const int64_t channels = channels_, inner = inner_;
-    const T* bias = bias_;
-    int64_t channel = phase / inner, run = inner == 1 ? channels - channel : inner - phase % inner;
-    if (inner == 1) {
-      for (int64_t at = 0; at < count; at += run, run = channels, channel = 0) {
-        for (int64_t i = 0; i < std::min(run, count - at); i += V::kLanes)
-          V::load(bias + channel + i, run - i).store(tape_ + at + i);
-      }
-      return;
-    }
-    const auto for_rows = [&](auto fill) ORTACT_LAMBDA {
-      for (int64_t i = 0; i < count; i += run, run = inner) {
-        fill(tape_ + i, std::min(run, count - i), hwy::ConvertScalarTo<S>(bias[channel]));
-        if (++channel == channels) channel = 0;
-      }
-    };
-    if (inner <= 4) return for_rows([](S* to, int64_t, S value) { std::fill_n(to, 4, value); });
-    for_rows([](S* to, int64_t length, S value) ORTACT_LAMBDA {
-      for (int64_t i = 0; i < length; i += V::kLanes) V(value).store(to + i);
-    });
-  }
-
-  const T* bias_;
-  int64_t channels_, inner_, period_;
-  alignas(64) S tape_[2 * kSpan + V::kLanes + 4];
+  std::unique_ptr<T[]> table_;
+  int64_t spread_ = 0, stretch_ = 0, segment_ = 0, size_ = 0;
 };
 
 }  // namespace ortact::cpu::ORTACT_ISA

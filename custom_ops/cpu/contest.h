@@ -3,165 +3,195 @@
 
 #include <algorithm>
 
-#include "cpu/vec.h"
+#include "cpu/bias.h"
+#include "cpu/transpose.h"
 #include "math/maximum.h"
 
 namespace ortact::cpu::ORTACT_ISA {
 
-// Outputs [begin, end) of a Maxout without bias. X's elements have type In, and the result's T.
-template <class In, class T>
+template <class T>
 struct Contest {
   using S = Arithmetic<T>;
   using V = Vec<S>;
+  using Pair = Vec<S, 2>;
 
-  const In* x;
-  const T* dy;
-  T* y;
-  int64_t groups, width;
-  int64_t y_step = width;  // between rivals in the gradient; more where x is a part of one row
+  const T *x, *dy;
+  int64_t rows, groups, width;
+  const BiasTable<T>* table = nullptr;  // for Pair::kLanes
+  int64_t bias_step = 0;                // between rivals
 
-  // `begin` is a multiple of granule().
-  void run(int64_t begin, int64_t end) const {
-    if (y_step == 1) {
-      if (groups == 2) return neighbours<2>(begin, end);
-      if (groups == 4) return neighbours<4>(begin, end);
-      if (groups == 8) return neighbours<8>(begin, end);
-      if (groups == 16) return neighbours<16>(begin, end);
-    }
-    if (is_narrow()) return narrow_rows(begin, end);
-    groups == 2 ? wide_rows<2>(begin, end) : wide_rows<0>(begin, end);
+  // Outputs [begin, end). `y` is where the first goes, or the whole gradient.
+  void run(int64_t begin, int64_t end, T* y) const {
+    const auto choose = [&](auto has_bias) {
+      dy ? run<has_bias, true>(begin, end, y) : run<has_bias, false>(begin, end, y);
+    };
+    table ? choose(std::true_type{}) : choose(std::false_type{});
   }
 
-  int64_t granule() const { return is_narrow() ? width * V::kLanes : V::kLanes; }
+  // Ranges are quickest if they are multiples of this.
+  int64_t granule() const { return width <= V::kLanes ? width * V::kLanes : Pair::kLanes; }
+
+  template <class Candidate>
+  static ORTACT_INLINE auto maximum(int64_t rivals, Candidate candidate) {
+    auto best = candidate(0);
+#pragma GCC unroll 4
+    for (int64_t j = 1; j < rivals; ++j) best = larger(best, candidate(j));
+    return best;
+  }
 
  private:
-  static constexpr int kNarrowElements = 4096;  // of X, widened at one time
-  static constexpr int64_t kAhead = 4096 / sizeof(In);
+  static constexpr int64_t kBlock = 8192 / sizeof(S);  // elements of X that are transposed at once
+  static constexpr int64_t kAhead = 4096 / sizeof(T);
 
-  bool is_narrow() const {
-    return y_step * 4 <= V::kLanes && groups * y_step * V::kLanes <= kNarrowElements;
+  bool is_narrow() const { return width * 2 <= V::kLanes && groups * width * V::kLanes <= kBlock; }
+
+  template <bool kBias, bool kGradient>
+  void run(int64_t begin, int64_t end, T* y) const {
+    if (width == 1 && groups == 2) return neighbours<2, kBias, kGradient>(begin, end, y);
+    if (width == 1 && groups == 4) return neighbours<4, kBias, kGradient>(begin, end, y);
+    if (is_narrow() && begin % width == 0 && end % width == 0) return narrow_rows(begin, end, y);
+    if (width <= V::kLanes) return wide_rows<V, 0, kBias, kGradient>(begin, end, y);
+    groups == 2 ? wide_rows<Pair, 2, kBias, kGradient>(begin, end, y)
+                : wide_rows<Pair, 0, kBias, kGradient>(begin, end, y);
   }
 
-  // One vector of outputs. emit(j, part) stores a candidate's gradient.
-  template <class Candidate, class Emit>
-  ORTACT_INLINE void compete(int64_t rivals, int64_t output, int64_t count, Candidate candidate,
-                             Emit emit) const {
-    V best = candidate(0), winner = 0, place = 0;
-    if (!dy) {
-      for (int64_t j = 1; j < rivals; ++j) best = larger(best, candidate(j));
-      return best.store(y + output, count);
-    }
+  // emit(j, share) stores a candidate's gradient.
+  template <class W, class Candidate, class Emit>
+  static ORTACT_INLINE void gradient(int64_t rivals, W upstream, Candidate candidate, Emit emit) {
     // Places are counted in floating point, exactly up to 2^24.
+    W best = candidate(0), winner = 0, place = 0;
+#pragma GCC unroll 4
     for (int64_t j = 1; j < rivals; ++j)
       math::challenge(candidate(j), place = place + 1, best, winner);
-    const V upstream = V::load(dy + output, count);
     place = 0;
+#pragma GCC unroll 4
     for (int64_t j = 0; j < rivals; ++j, place = place + 1)
-      emit(j, select(winner == place, upstream, V(0)));
+      emit(j, select(winner == place, upstream, W(0)));
   }
 
   // Vectors lie along the rows. kGroups is 0 if only known at run time.
-  template <int kGroups>
-  HWY_NOINLINE void wide_rows(int64_t begin, int64_t end) const {
+  template <class W, int kGroups, bool kBias, bool kGradient>
+  HWY_NOINLINE void wide_rows(int64_t begin, int64_t end, T* y) const {
     const Contest self = *this;  // a local copy stays in registers
     const int64_t rivals = kGroups ? kGroups : groups, row_size = rivals * self.width;
+    const int64_t outputs = self.rows * self.width;
     // The processor's own prefetching needs longer runs than most planes are.
-    const int64_t ahead = self.width > 16 * kAhead ? kAhead : ceil_div(kAhead, row_size) * row_size;
-    for (int64_t row = begin / self.width; row * self.width < end; ++row) {
-      const int64_t row_end = std::min(end, (row + 1) * self.width);
-      const int64_t skipped = row * (row_size - self.width);
-      for (int64_t i = std::max(begin, row * self.width); i < row_end; i += V::kLanes) {
-        const int64_t count = row_end - i;
-        V::prefetch((self.dy ? self.dy : self.y) + i, kAhead);
+    const int64_t ahead = self.width > 2 * kAhead ? kAhead : ceil_div(kAhead, row_size) * row_size;
+    int64_t row_end = begin / self.width * self.width + self.width;
+    int64_t skipped = begin / self.width * (row_size - self.width);
+    BiasCursor<T> next_row = self.bias_at((row_end - self.width) * rivals);
+    BiasCursor<T> bias = self.bias_at(begin + skipped);
+    for (int64_t first = begin; first < end; skipped += row_size - self.width) {
+      const int64_t last = std::min(row_end, end);
+      for (int64_t i = first; i < last; i += W::kLanes) {
+        // Whole vectors are the quicker, so loads run on into the next rows.
+        const int64_t readable = outputs - i;
+        const T* const biases = kBias ? bias.take(W::kLanes) : nullptr;
         const auto candidate = [&](int64_t j) ORTACT_LAMBDA {
-          const In* from = self.x + i + skipped + j * self.width;
-          V::prefetch(from, ahead);
-          return V::load(from, count);
+          const T* from = self.x + i + skipped + j * self.width;
+          W::prefetch(from, ahead);
+          const W v = W::load_unordered(from, readable);
+          return kBias ? v + W::load_unordered(biases + j * self.bias_step) : v;
         };
-        self.compete(rivals, i, count, candidate, [&](int64_t j, V part) ORTACT_LAMBDA {
-          T* to = self.y + i + skipped + j * self.y_step;
-          V::prefetch(to, ahead);
-          part.store(to, count);
-        });
+        if (!kGradient) {
+          W::prefetch(y + (i - begin), kAhead);
+          maximum(rivals, candidate).store_unordered(y + (i - begin), end - i);
+          continue;
+        }
+        W::prefetch(self.dy + i, kAhead);
+        gradient(rivals, W::load_unordered(self.dy + i, readable), candidate,
+                 [&](int64_t j, W share) ORTACT_LAMBDA {
+                   T* to = y + i + skipped + j * self.width;
+                   W::prefetch(to, ahead);
+                   share.store_unordered(to, last - i);
+                 });
       }
+      first = std::exchange(row_end, row_end + self.width);
+      if (kBias) next_row.skip(rivals * self.bias_step), bias = next_row;
     }
   }
 
   // Rows of width 1, with a power of two of groups: shuffles sort the candidates into vectors.
-  template <int kGroups>
-  HWY_NOINLINE void neighbours(int64_t begin, int64_t end) const {
+  template <int kGroups, bool kBias, bool kGradient>
+  HWY_NOINLINE void neighbours(int64_t begin, int64_t end, T* y) const {
     const Contest self = *this;
+    BiasCursor<T> bias = self.bias_at(begin * kGroups);
     for (int64_t i = begin; i < end; i += V::kLanes) {
       const int64_t first = i * kGroups, count = (end - i) * kGroups;
       V v[kGroups];
       ORTACT_UNROLL
-      for (int j = 0; j < kGroups; ++j)
-        v[j] = V::load(self.x + first + j * V::kLanes, count - j * V::kLanes);
-      transpose<kGroups, false>(v);
-      self.compete(
-          kGroups, i, end - i, [&](int64_t j) ORTACT_LAMBDA { return v[j]; },
-          [&](int64_t j, V part) ORTACT_LAMBDA { v[j] = part; });
-      if (!self.dy) continue;
-      transpose<kGroups, true>(v);
-      ORTACT_UNROLL
-      for (int j = 0; j < kGroups; ++j)
-        v[j].store(self.y + first + j * V::kLanes, count - j * V::kLanes);
-    }
-  }
-
-  // [lanes, kGroups] to [kGroups, lanes], or back.
-  template <int kGroups, bool kBack>
-  static ORTACT_INLINE void transpose(V* v) {
-    ORTACT_UNROLL
-    for (int round = 1; round < kGroups; round *= 2) {
-      V next[kGroups];
-      ORTACT_UNROLL
-      for (int j = 0; j < kGroups / 2; ++j) {
-        V a = v[kBack ? j : 2 * j], b = v[kBack ? j + kGroups / 2 : 2 * j + 1];
-        kBack ? V::interleave(a, b) : V::deinterleave(a, b);
-        next[kBack ? 2 * j : j] = a;
-        next[kBack ? 2 * j + 1 : j + kGroups / 2] = b;
+      for (int j = 0; j < kGroups; j += 2) {
+        Pair::prefetch(self.x + first + j * V::kLanes, kAhead);
+        const Pair pair = self.load_pair(first + j * V::kLanes, count - j * V::kLanes, kBias, bias);
+        v[j] = pair.part(0), v[j + 1] = pair.part(1);
       }
+      shuffle<kGroups, 1, true>(v, [](V& a, V& b) ORTACT_LAMBDA { V::deinterleave(a, b); });
+      const auto candidate = [&](int64_t j) ORTACT_LAMBDA { return v[j]; };
+      if (!kGradient) {
+        maximum(kGroups, candidate).store(y + (i - begin), end - i);
+        continue;
+      }
+      gradient(kGroups, V::load(self.dy + i, end - i), candidate,
+               [&](int64_t j, V share) ORTACT_LAMBDA { v[j] = share; });
+      shuffle<kGroups>(v, [](V& a, V& b) ORTACT_LAMBDA { V::interleave(a, b); });
       ORTACT_UNROLL
-      for (int j = 0; j < kGroups; ++j) v[j] = next[j];
+      for (int j = 0; j < kGroups; ++j)
+        v[j].store(y + first + j * V::kLanes, count - j * V::kLanes);
     }
   }
 
-  // Other rows that would leave most of a vector empty: transposed through scratch memory.
-  HWY_NOINLINE void narrow_rows(int64_t begin, int64_t end) const {
+  // Other rows that would leave most of a vector empty. Each lane takes a few rows of a block.
+  HWY_NOINLINE void narrow_rows(int64_t begin, int64_t end, T* y) const {
     const Contest self = *this;
-    const int64_t rivals = groups, columns = width, row_size = rivals * columns;
-    const int64_t block = kNarrowElements / (row_size * V::kLanes) * V::kLanes * columns;
-    alignas(64) S flat[kNarrowElements], sorted[kNarrowElements];
-    for (int64_t first = begin; first < end; first += block) {
-      const int64_t outputs = std::min(block, end - first), inputs = outputs * rivals;
-      const auto for_each_input = [&](auto move) ORTACT_LAMBDA {
-        for (int64_t j = 0; j < rivals; ++j) {
-          for (int64_t column = 0; column < columns; ++column) {
-            S* in_order = flat + j * columns + column;
-            for (int64_t i = column; i < outputs; i += columns, in_order += row_size) {
-              move(*in_order, sorted[j * block + i]);
-            }
-          }
+    const int64_t rivals = groups, step = width * V::kLanes;
+    const int64_t most_rows = kBlock / (rivals * step);
+    constexpr int64_t kRoom = kBlock + V::kLanes * V::kLanes + Pair::kLanes;
+    alignas(64) S flat[kRoom], inputs[kRoom], outputs[kRoom];
+    const auto write = [&](const S* from, int64_t length, T* to, int64_t count) ORTACT_LAMBDA {
+      transpose<true>(from, length, flat);
+      for (int64_t i = 0; i < count; i += Pair::kLanes) {
+        Pair::prefetch(to + i, count);
+        Pair::load(flat + i).store(to + i, count - i);
+      }
+    };
+    for (int64_t first = begin; first < end; first += most_rows * step) {
+      const int64_t count = std::min(most_rows * step, end - first);
+      const int64_t length = ceil_div(count, step) * self.width;  // of a lane's outputs
+      BiasCursor<T> bias = self.bias_at(first * rivals);
+      for (int64_t i = 0; i < length * rivals * V::kLanes; i += Pair::kLanes) {
+        Pair::prefetch(self.x + first * rivals + i, count * rivals);
+        self.load_pair(first * rivals + i, count * rivals - i, self.table, bias).store(flat + i);
+      }
+      transpose<false>(flat, length * rivals, inputs);
+      if (self.dy) {
+        for (int64_t i = 0; i < length * V::kLanes; i += V::kLanes) {
+          V::prefetch(self.dy + first + i, count);
+          V::load(self.dy + first + i, count - i).store(flat + i);
         }
-      };
-      for (int64_t i = 0; i < inputs; i += V::kLanes) {
-        V::prefetch(self.x + first * rivals + i, block * rivals);
-        V::load(self.x + first * rivals + i, inputs - i).store(flat + i);
+        transpose<false>(flat, length, outputs);
       }
-      for_each_input([](S in_order, S& by_group) { by_group = in_order; });
-      for (int64_t i = 0; i < outputs; i += V::kLanes) {
-        self.compete(
-            rivals, first + i, outputs - i,
-            [&](int64_t j) ORTACT_LAMBDA { return V::load(sorted + j * block + i, outputs - i); },
-            [&](int64_t j, V part) ORTACT_LAMBDA { part.store(sorted + j * block + i); });
+      for (int64_t row = 0; row < length * V::kLanes; row += step) {
+        for (int64_t i = row; i < row + step; i += V::kLanes) {
+          S* const rival = inputs + row * (rivals - 1) + i;
+          const auto candidate = [&](int64_t j) ORTACT_LAMBDA { return V::load(rival + j * step); };
+          const auto emit = [&](int64_t j, V share)
+                                ORTACT_LAMBDA { share.store(rival + j * step); };
+          self.dy ? gradient(rivals, V::load(outputs + i), candidate, emit)
+                  : maximum(rivals, candidate).store(outputs + i);
+        }
       }
-      if (!self.dy) continue;
-      for_each_input([](S& in_order, S by_group) { in_order = by_group; });
-      for (int64_t i = 0; i < inputs; i += V::kLanes) {
-        V::load(flat + i).store(self.y + first * rivals + i, inputs - i);
-      }
+      self.dy ? write(inputs, length * rivals, y + first * rivals, count * rivals)
+              : write(outputs, length, y + (first - begin), count);
     }
+  }
+
+  BiasCursor<T> bias_at(int64_t index) const { return table ? table->at(index) : BiasCursor<T>{}; }
+
+  ORTACT_INLINE Pair load_pair(int64_t index, int64_t count, bool has_bias,
+                               BiasCursor<T>& bias) const {
+    Pair pair = Pair::load(x + index, count);
+    if (has_bias) pair = pair + Pair::load(bias.take(Pair::kLanes));
+    return pair;
   }
 };
 

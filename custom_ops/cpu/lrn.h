@@ -14,6 +14,8 @@ class Lrn {
   using V = Vec<S, 2>;
 
  public:
+  static constexpr int kLanes = V::kLanes;
+
   explicit Lrn(const LrnJob& job)
       : job_(job),
         x_(static_cast<const T*>(job.x)),
@@ -24,12 +26,11 @@ class Lrn {
 
   const LrnTiling& tiling() const { return tiling_; }
 
-  void run(int64_t first_tile, int64_t end_tile) const {
+  void run(const BiasTable<T>& bias, int64_t first_tile, int64_t end_tile) const {
     // The last vector of a run may reach beyond the image.
     const int64_t stride = (ceil_div(tiling_.image_elements(), V::kLanes) + 1) * V::kLanes;
     S* x = static_cast<S*>(scratch((dy_ ? 3 : 1) * stride * sizeof(S)));
     std::memset(x, 0, (dy_ ? 2 : 1) * stride * sizeof(S));
-    BiasTape<T> bias(job_);
     LrnTile next = tiling_.tile(first_tile);
     for (int64_t index = first_tile; index < end_tile; ++index) {
       const LrnTile tile = std::exchange(next, tiling_.tile(index + 1));
@@ -102,16 +103,19 @@ class Lrn {
                                [](V v, V total) ORTACT_LAMBDA { return mul_add(v, v, total); });
   }
 
-  HWY_NOINLINE void widen(const LrnTile& tile, BiasTape<T>& bias, S* to) const {
+  HWY_NOINLINE void widen(const LrnTile& tile, const BiasTable<T>& table, S* to) const {
     const int64_t before = job_.window.before, after = job_.window.after;
     const T* x = x_;
+    const bool has_bias = job_.bias;
     tiling_.clear_missing_channels(tile, to);
     tiling_.for_runs(tile, dy_ ? before + after : before, dy_ ? before + after : after,
                      [&](int64_t index, int64_t image, int64_t count) ORTACT_LAMBDA {
-                       const auto relu = [](auto v) ORTACT_LAMBDA { return at_least(v, 0); };
-                       if (bias) return bias.add(x, index, count, to + image, relu);
-                       for (int64_t i = 0; i < count; i += V::kLanes)
-                         V::load(x + index + i, count - i).store(to + image + i, count - i);
+                       BiasCursor<T> bias = table.at(index);
+                       for (int64_t i = 0; i < count; i += V::kLanes) {
+                         V v = V::load(x + index + i, count - i);
+                         if (has_bias) v = at_least(v + V::load(bias.take(V::kLanes)), 0);
+                         v.store(to + image + i, count - i);
+                       }
                      });
   }
 
@@ -179,8 +183,9 @@ class Lrn {
 inline void lrn(const LrnJob& job, const Workers& workers) {
   with_element_type(job.type, [&](auto element) {
     const Lrn<decltype(element)> kernel(job);
+    const BiasTable<decltype(element)> bias(job, kernel.kLanes);
     for_ranges(workers, kernel.tiling().count(), kernel.tiling().tile_elements(), 1,
-               [&](int64_t begin, int64_t end) { kernel.run(begin, end); });
+               [&](int64_t begin, int64_t end) { kernel.run(bias, begin, end); });
   });
 }
 

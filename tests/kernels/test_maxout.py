@@ -80,3 +80,21 @@ def test_empty(kernels, shape):
     y = kernels("Maxout", x, groups=2)
     assert y.shape == (shape[0], shape[1] // 2, shape[2])
     assert kernels("MaxoutGrad", x, y, groups=2).shape == shape
+
+
+@pytest.mark.parametrize("strided", [0, 1])
+@pytest.mark.parametrize("inner", [1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 33, 70])
+@pytest.mark.parametrize(("groups", "outputs"), [(2, 1), (4, 3), (3, 2), (7, 1), (13, 5)])
+def test_rows_of_every_width_in_several_tasks(kernels, dtype, groups, outputs, inner, strided):
+    channels = groups * outputs
+    x = normal([140_000 // (channels * inner) + 1, channels, inner], dtype, scale=2).round()
+    check(kernels, x, normal([channels], dtype, 1), groups=groups, axis=1, strided=strided)
+
+
+@pytest.mark.parametrize("strided", [0, 1])
+@pytest.mark.parametrize(("side", "size"), [(1, 1), (2, 2), (3, 2), (5, 3), (7, 2), (13, 3)])
+def test_a_pool_over_many_small_planes(kernels, dtype, side, size, strided):
+    x, bias = normal([20_000 // side**2, 9, side, side], dtype), normal([9], dtype, 1)
+    want = pytorch_maxout(arithmetic(x) + along(bias, 1, 4), 3, 1, strided)
+    got = kernels("BiasMaxoutPool", x, bias, groups=3, size=size, strided=strided)
+    assert_same(got, torch.nn.functional.max_pool2d(want, size).to(dtype))
