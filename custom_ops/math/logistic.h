@@ -14,6 +14,8 @@ ORTACT_MATH V softplus_excess(V z) {
 template <class V>
 ORTACT_MATH V logistic(V z) {
   const V e = Exp<V>(at_most(at_least(z, V(Exp<V>::kLowest)), V(40))).scaled();
+  // A CPU divides beside its other arithmetic, and this formula can spare the extra ulp.
+  if constexpr (kIsVector<V> && !V::kShort) return e / (e + Exp<V>::kScale);
   return divide_by_sum(e, e, V(Exp<V>::kScale));
 }
 

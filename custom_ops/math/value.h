@@ -38,6 +38,9 @@ inline constexpr bool kIsDouble = sizeof(typename V::Scalar) == 8;
 template <class V>
 inline constexpr int kDigits = std::numeric_limits<typename V::Scalar>::digits;
 
+template <class V>
+inline constexpr bool kIsVector = sizeof(V) > sizeof(typename V::Scalar);
+
 // c0 + c1·x + c2·x² + …
 template <class V, class... Higher>
 ORTACT_MATH V polynomial(V x, double c0, Higher... higher) {
