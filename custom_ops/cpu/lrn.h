@@ -12,6 +12,8 @@ template <class T>
 class Lrn {
   using S = Arithmetic<T>;
   using V = Vec<S, 2>;
+  // Unrefined roots need 14 bits for float16, and 12 for bfloat16.
+  using Forward = Vec<S, 2, std::is_same_v<T, hwy::bfloat16_t> || (sizeof(T) == 2 && kIsAvx512)>;
 
  public:
   static constexpr int kLanes = V::kLanes;
@@ -22,14 +24,17 @@ class Lrn {
         dy_(static_cast<const T*>(job.dy)),
         y_(static_cast<T*>(job.y)),
         formula_(job.window),
-        tiling_(job, sizeof(S), V::kLanes) {}
+        tiling_(job, sizeof(S), V::kLanes),
+        block_(block_rows(job.window.before + job.window.after + 1)) {}
 
   const LrnTiling& tiling() const { return tiling_; }
 
   void run(const BiasTable<T>& bias, int64_t first_tile, int64_t end_tile) const {
     // The last vector of a run may reach beyond the image.
     const int64_t stride = (ceil_div(tiling_.image_elements(), V::kLanes) + 1) * V::kLanes;
-    S* x = static_cast<S*>(scratch((dy_ ? 3 : 1) * stride * sizeof(S)));
+    const int64_t images = dy_ ? 3 : 1;
+    S* x = static_cast<S*>(scratch((images + (block_ > 0)) * stride * sizeof(S)));
+    S* blocks = x + images * stride;
     std::memset(x, 0, (dy_ ? 2 : 1) * stride * sizeof(S));
     LrnTile next = tiling_.tile(first_tile);
     for (int64_t index = first_tile; index < end_tile; ++index) {
@@ -39,8 +44,9 @@ class Lrn {
       widen(tile, bias, x);
       bool covered = false;
       const auto compute = [&](auto exponent, auto packed) {
-        covered = dy_ ? gradient<exponent, packed>(tile, ahead, x, x + stride, x + 2 * stride)
-                      : forward<exponent, packed>(tile, ahead, x);
+        covered =
+            dy_ ? gradient<exponent, packed>(tile, ahead, x, x + stride, x + 2 * stride, blocks)
+                : forward<exponent, packed>(tile, ahead, x, blocks);
       };
       formula_.with_exponent([&](auto exponent) {
         tiling_.is_packed() ? compute(exponent, std::true_type{})
@@ -75,32 +81,63 @@ class Lrn {
                      });
   }
 
-  // add(term, total) takes in each term but the centre's, whose share is `own`. Two totals halve
+  static constexpr auto kAdd = [](V v, V total) ORTACT_LAMBDA { return v + total; };
+  static constexpr auto kAddSquare = [](V v, V total)
+                                         ORTACT_LAMBDA { return mul_add(v, v, total); };
+
+  // Long windows share the sums of blocks of this many rows, and so cost the root of their size.
+  int64_t block_rows(int64_t size) const {
+    return size < 12 || tiling_.is_packed() ? 0 : int64_t(std::sqrt(size));
+  }
+
+  // Sums the block that begins at each element of the tile's rows, and of their neighbours.
+  template <class Add>
+  HWY_NOINLINE void sum_blocks(const LrnTile& tile, int64_t above, int64_t below, const S* image,
+                               S* blocks, Add add) const {
+    const int64_t pitch = tiling_.pitch(), length = block_ * pitch;
+    const auto [begin, end] = tiling_.image_range(tile, above, below);
+    for (int64_t i = begin; i < end - length + pitch; i += V::kLanes) {
+      V total = 0;
+      for (int64_t row = i; row != i + length; row += pitch)
+        total = add(V::load(image + row), total);
+      total.store(blocks + i);
+    }
+  }
+
+  // add(term, total) takes in each term, but `own` may stand for the centre's. Two totals halve
   // the chain of additions, and its rounding error.
   template <bool kPacked, class Add>
-  ORTACT_INLINE V window_sum(const S* image, const Place& at, int64_t above, int64_t below, V own,
-                             Add add) const {
+  ORTACT_INLINE V window_sum(const S* image, const S* blocks, const Place& at, int64_t above,
+                             int64_t below, V own, Add add) const {
     const int64_t pitch = tiling_.pitch();
+    if (!kPacked && block_) {
+      const int64_t length = block_ * pitch, end = at.image + (below + 1) * pitch;
+      V whole = 0, rest = 0;
+      int64_t i = at.image - above * pitch;
+      for (; i + length <= end; i += length) whole = whole + V::load(blocks + i);
+      for (; i != end; i += pitch) rest = add(V::load(image + i), rest);
+      return whole + rest;
+    }
     const S* centre = image + at.image;
     const V step = pitch;
-    V upper = own, room_above = at.offsets;
+    V upper = own, least_offset = 0;
     for (const S* row = centre; row != centre - above * pitch;) {
       const V total = add(V::load(row -= pitch), upper);
-      upper = kPacked ? select((room_above = room_above - step) >= 0, total, upper) : total;
+      upper = kPacked ? select(at.offsets >= (least_offset = least_offset + step), total, upper) : total;
     }
-    V lower = 0, room_below = V(job_.shape.channels * pitch) - at.offsets;
+    V lower = 0, end_offset = job_.shape.channels * pitch;
     for (const S* row = centre; row != centre + below * pitch;) {
       const V total = add(V::load(row += pitch), lower);
-      lower = kPacked ? select((room_below = room_below - step) > 0, total, lower) : total;
+      lower = kPacked ? select(at.offsets < (end_offset = end_offset - step), total, lower) : total;
     }
     return upper + lower;
   }
 
   template <bool kPacked>
-  ORTACT_INLINE V sum_of_squares(const S* x, const Place& at) const {
+  ORTACT_INLINE V sum_of_squares(const S* x, const S* blocks, const Place& at) const {
     const V own = V::load(x + at.image);
-    return window_sum<kPacked>(x, at, job_.window.before, job_.window.after, own * own,
-                               [](V v, V total) ORTACT_LAMBDA { return mul_add(v, v, total); });
+    return window_sum<kPacked>(x, blocks, at, job_.window.before, job_.window.after, own * own,
+                               kAddSquare);
   }
 
   HWY_NOINLINE void widen(const LrnTile& tile, const BiasTable<T>& table, S* to) const {
@@ -121,31 +158,37 @@ class Lrn {
 
   // Both return whether the fast formulas held.
   template <bool kThreeQuarters, bool kPacked>
-  HWY_NOINLINE bool forward(const LrnTile tile, int64_t ahead, const S* x) const {
+  HWY_NOINLINE bool forward(const LrnTile tile, int64_t ahead, const S* x, S* blocks) const {
+    if (block_) sum_blocks(tile, job_.window.before, job_.window.after, x, blocks, kAddSquare);
     const Lrn self = *this;  // a local copy stays in registers
     math::SumRange<V> range;
     self.for_vectors<kPacked>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.x_ + at.index, ahead);
       V::prefetch(self.y_ + at.index, ahead);
-      const V sum = self.sum_of_squares<kPacked>(x, at);
+      const V sum = self.sum_of_squares<kPacked>(x, blocks, at);
       range.watch(sum.first(at.count));
-      const V factor = self.formula_.template factor<kThreeQuarters>(sum);
+      const V factor(self.formula_.template factor<kThreeQuarters>(Forward(sum)));
       (V::load(x + at.image) * factor).store(self.y_ + at.index, at.count);
     });
     return formula_.covers(range.lowest.lowest(), range.highest.highest());
   }
 
   template <bool kThreeQuarters, bool kPacked>
-  HWY_NOINLINE bool gradient(const LrnTile tile, int64_t ahead, const S* x, S* coupled,
-                             S* direct) const {
+  HWY_NOINLINE bool gradient(const LrnTile tile, int64_t ahead, const S* x, S* coupled, S* direct,
+                             S* blocks) const {
     const Lrn self = *this;
     const int64_t before = job_.window.before, after = job_.window.after;
     tiling_.clear_missing_channels(tile, coupled);
+    if (block_) {
+      const int64_t up = std::min(after, tile.channel),
+                    down = std::min(before, job_.shape.channels - tile.channel - tile.channels);
+      sum_blocks(tile, up + before, down + after, x, blocks, kAddSquare);
+    }
     math::SumRange<V> range;
     self.for_vectors<kPacked>(tile, after, before, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.x_ + at.index, ahead);
       V::prefetch(self.dy_ + at.index, ahead);
-      const V sum = self.sum_of_squares<kPacked>(x, at);
+      const V sum = self.sum_of_squares<kPacked>(x, blocks, at);
       range.watch(sum.first(at.count));
       V own, shared;
       self.formula_.template gradient_terms<kThreeQuarters>(
@@ -153,11 +196,11 @@ class Lrn {
       own.store(direct + at.image);
       shared.store(coupled + at.image, at.count);
     });
+    if (block_) sum_blocks(tile, after, before, coupled, blocks, kAdd);
     self.for_vectors<kPacked>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.y_ + at.index, ahead);
-      const V sum =
-          self.window_sum<kPacked>(coupled, at, after, before, V::load(coupled + at.image),
-                                   [](V v, V total) ORTACT_LAMBDA { return v + total; });
+      const V sum = self.window_sum<kPacked>(coupled, blocks, at, after, before,
+                                             V::load(coupled + at.image), kAdd);
       self.formula_.gradient(V::load(direct + at.image), V::load(x + at.image), sum)
           .store(self.y_ + at.index, at.count);
     });
@@ -178,6 +221,7 @@ class Lrn {
   T* y_;
   math::LrnFormula<S> formula_;
   LrnTiling tiling_;
+  int64_t block_;
 };
 
 inline void lrn(const LrnJob& job, const Workers& workers) {

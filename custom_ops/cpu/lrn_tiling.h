@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "math/job.h"
 
@@ -59,6 +60,12 @@ class LrnTiling {
   int64_t pitch() const { return columns_; }
   int64_t image_elements() const {
     return ((samples_ - 1) * sample_rows_ + channels_ + 2 * reach_) * columns_;
+  }
+
+  // The part of the image from `above` rows before the tile's first to `below` after its last.
+  std::pair<int64_t, int64_t> image_range(const LrnTile& tile, int64_t above, int64_t below) const {
+    const int64_t rows = (tile.samples - 1) * sample_rows_ + tile.channels;
+    return {(reach_ - above) * columns_, (reach_ + rows + below) * columns_};
   }
 
   // Calls body(index in the tensor, index in the image, count) on each contiguous run of the tile,

@@ -79,6 +79,10 @@ class Vec {
   ORTACT_INLINE Vec(Number number)
       : Vec(build([&](int) ORTACT_LAMBDA { return hn::Set(Tag(), S(number)); })) {}
 
+  template <bool kOtherShort>
+  explicit ORTACT_INLINE Vec(Vec<S, kParts, kOtherShort> other)
+      : Vec(build([&](int i) ORTACT_LAMBDA { return other.parts[i]; })) {}
+
 // Defines a function of the parts, for which `i` counts.
 #define ORTACT_PARTWISE(Result, signature, ...)                             \
   friend ORTACT_INLINE Result signature {                                   \
@@ -120,7 +124,7 @@ class Vec {
   // These instructions return their second operand if either is NaN.
   ORTACT_PARTWISE(Vec, at_least(Vec v, Vec limit), hn::Max(limit.parts[i], v.parts[i]))
   ORTACT_PARTWISE(Vec, at_most(Vec v, Vec limit), hn::Min(limit.parts[i], v.parts[i]))
-  // Twelve bits, which the one caller refines.
+  // Twelve bits, or 14 with AVX-512.
   ORTACT_PARTWISE(Vec, rsqrt_estimate(Vec a),
                   sizeof(S) == 4 ? hn::ApproximateReciprocalSqrt(a.parts[i])
                                  : hn::Div(hn::Set(Tag(), 1), hn::Sqrt(a.parts[i])))
@@ -137,6 +141,7 @@ class Vec {
 
   friend ORTACT_INLINE void split_octave(Vec v, Vec& mantissa, Vec& exponent) {
     const auto root_half = hn::BitCast(Bits(), hn::Set(Tag(), S(0.7071067811865476)));
+    ORTACT_UNROLL
     for (int i = 0; i < kParts; ++i) {
       const auto bits = hn::BitCast(Bits(), v.parts[i]);
       const auto octaves = hn::ShiftRight<kMantissaBits>(hn::Sub(bits, root_half));
@@ -168,12 +173,14 @@ class Vec {
 
   ORTACT_INLINE S lowest() const {
     Part all = parts[0];
+    ORTACT_UNROLL
     for (int i = 1; i < kParts; ++i) all = hn::Min(all, parts[i]);
     return hn::ReduceMin(Tag(), all);
   }
 
   ORTACT_INLINE S highest() const {
     Part all = parts[0];
+    ORTACT_UNROLL
     for (int i = 1; i < kParts; ++i) all = hn::Max(all, parts[i]);
     return hn::ReduceMax(Tag(), all);
   }

@@ -55,7 +55,7 @@ class LrnFormula {
     } else {
       const V half_power = rsqrt_estimate(m);
       const V root = rsqrt_estimate(half_power);
-      if constexpr (V::kNativeExp) return half_power * (half_power * root);
+      if constexpr (V::kShort) return half_power * (half_power * root);
       const V quarter_power = half_power * root;
       const V square = quarter_power * quarter_power;
       const V estimate = square * quarter_power;
