@@ -43,21 +43,22 @@ void activation_loop(const void* erased_formula, const ActivationRun<T>& shared_
   }
 }
 
-// All that does not depend on the formula is compiled once for each type.
+// The tasks and the last, partial vector, which are compiled once for all formulas.
 template <class T>
 HWY_NOINLINE void run_activation(const ActivationJob& job, const Workers& workers,
                                  const void* formula,
                                  void (*loop)(const void*, const ActivationRun<T>&)) {
   constexpr int64_t kLanes = ActivationVec<T, 0>::kLanes;
   const BiasTable<T> bias(job, kLanes);
-  const T *x = static_cast<const T*>(job.x),
-          *other = static_cast<const T*>(job.dy ? job.dy : job.residual);
+  const T* x = static_cast<const T*>(job.x);
+  const T* other = static_cast<const T*>(job.dy ? job.dy : job.residual);
   T* y = static_cast<T*>(job.y);
   for_ranges(workers, job.shape.size(), 1, kLanes, [&](int64_t begin, int64_t end) {
     const int64_t rest = (end - begin) % kLanes, last = end - rest;
-    if (last > begin)
+    if (last > begin) {
       loop(formula, {x + begin, other ? other + begin : nullptr, y + begin, last - begin,
                      bias.at(begin), job.residual_first});
+    }
     if (rest == 0) return;
     T padded[2][kLanes] = {};
     std::copy_n(x + last, rest, padded[0]);

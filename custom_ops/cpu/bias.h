@@ -8,9 +8,9 @@
 
 namespace ortact::cpu::ORTACT_ISA {
 
-// Steps through a BiasTable in time with X. X is a cycle of stretches, each with a segment of the
-// table. A segment may be the shorter: it is then constant, and only its distance from the end
-// counts.
+// Steps through a BiasTable in time with X, which is a cycle of stretches that each have a segment
+// of the table. With short planes, one segment spells out whole samples. With long ones, a stretch
+// is a plane and its segment one vector of its bias, which a load leaves only near the plane's end.
 template <class T>
 struct BiasCursor {
   const T *first_end, *last_end, *end;  // of segments
@@ -41,6 +41,7 @@ struct BiasCursor {
 template <class T>
 class BiasTable {
  public:
+  // Empty if the tensors have no bias.
   HWY_NOINLINE BiasTable(const Tensors& tensors, int64_t lanes) {
     if (!tensors.bias) return;
     const T* bias = static_cast<const T*>(tensors.bias);

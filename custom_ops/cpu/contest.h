@@ -7,6 +7,9 @@
 #include "cpu/transpose.h"
 #include "math/maximum.h"
 
+// Few rivals stay in registers, and many take fewer branches.
+#define ORTACT_UNROLL_RIVALS _Pragma("GCC unroll 4")
+
 namespace ortact::cpu::ORTACT_ISA {
 
 template <class T>
@@ -34,7 +37,7 @@ struct Contest {
   template <class Candidate>
   static ORTACT_INLINE auto maximum(int64_t rivals, Candidate candidate) {
     auto best = candidate(0);
-#pragma GCC unroll 4
+    ORTACT_UNROLL_RIVALS
     for (int64_t j = 1; j < rivals; ++j) best = larger(best, candidate(j));
     return best;
   }
@@ -49,6 +52,10 @@ struct Contest {
   void run(int64_t begin, int64_t end, T* y) const {
     if (width == 1 && groups == 2) return neighbours<2, kBias, kGradient>(begin, end, y);
     if (width == 1 && groups == 4) return neighbours<4, kBias, kGradient>(begin, end, y);
+    if constexpr (!kGradient) {  // so many shares would not fit in the registers
+      if (width == 1 && groups == 8) return neighbours<8, kBias, kGradient>(begin, end, y);
+      if (width == 1 && groups == 16) return neighbours<16, kBias, kGradient>(begin, end, y);
+    }
     if (is_narrow() && begin % width == 0 && end % width == 0) return narrow_rows(begin, end, y);
     if (width <= V::kLanes) return wide_rows<V, 0, kBias, kGradient>(begin, end, y);
     groups == 2 ? wide_rows<Pair, 2, kBias, kGradient>(begin, end, y)
@@ -60,11 +67,11 @@ struct Contest {
   static ORTACT_INLINE void gradient(int64_t rivals, W upstream, Candidate candidate, Emit emit) {
     // Places are counted in floating point, exactly up to 2^24.
     W best = candidate(0), winner = 0, place = 0;
-#pragma GCC unroll 4
+    ORTACT_UNROLL_RIVALS
     for (int64_t j = 1; j < rivals; ++j)
       math::challenge(candidate(j), place = place + 1, best, winner);
     place = 0;
-#pragma GCC unroll 4
+    ORTACT_UNROLL_RIVALS
     for (int64_t j = 0; j < rivals; ++j, place = place + 1)
       emit(j, select(winner == place, upstream, W(0)));
   }
@@ -84,7 +91,7 @@ struct Contest {
     for (int64_t first = begin; first < end; skipped += row_size - self.width) {
       const int64_t last = std::min(row_end, end);
       for (int64_t i = first; i < last; i += W::kLanes) {
-        // Whole vectors are the quicker, so loads run on into the next rows.
+        // Whole vectors are the quicker, so loads and Y's stores run on into the next rows.
         const int64_t readable = outputs - i;
         const T* const biases = kBias ? bias.take(W::kLanes) : nullptr;
         const auto candidate = [&](int64_t j) ORTACT_LAMBDA {
@@ -114,6 +121,7 @@ struct Contest {
   // Rows of width 1, with a power of two of groups: shuffles sort the candidates into vectors.
   template <int kGroups, bool kBias, bool kGradient>
   HWY_NOINLINE void neighbours(int64_t begin, int64_t end, T* y) const {
+    constexpr bool kComesSorted = kGroups == 2 && Pair::template kSplitsPairs<T>;
     const Contest self = *this;
     BiasCursor<T> bias = self.bias_at(begin * kGroups);
     for (int64_t i = begin; i < end; i += V::kLanes) {
@@ -122,10 +130,12 @@ struct Contest {
       ORTACT_UNROLL
       for (int j = 0; j < kGroups; j += 2) {
         Pair::prefetch(self.x + first + j * V::kLanes, kAhead);
-        const Pair pair = self.load_pair(first + j * V::kLanes, count - j * V::kLanes, kBias, bias);
+        const Pair pair =
+            self.load_pair<kComesSorted>(first + j * V::kLanes, count - j * V::kLanes, kBias, bias);
         v[j] = pair.part(0), v[j + 1] = pair.part(1);
       }
-      shuffle<kGroups, 1, true>(v, [](V& a, V& b) ORTACT_LAMBDA { V::deinterleave(a, b); });
+      if (!kComesSorted)
+        shuffle<kGroups, 1, true>(v, [](V& a, V& b) ORTACT_LAMBDA { V::deinterleave(a, b); });
       const auto candidate = [&](int64_t j) ORTACT_LAMBDA { return v[j]; };
       if (!kGradient) {
         maximum(kGroups, candidate).store(y + (i - begin), end - i);
@@ -133,6 +143,10 @@ struct Contest {
       }
       gradient(kGroups, V::load(self.dy + i, end - i), candidate,
                [&](int64_t j, V share) ORTACT_LAMBDA { v[j] = share; });
+      if constexpr (kComesSorted) {
+        Pair::join(v[0], v[1]).store_unordered(y + first, count);
+        continue;
+      }
       shuffle<kGroups>(v, [](V& a, V& b) ORTACT_LAMBDA { V::interleave(a, b); });
       ORTACT_UNROLL
       for (int j = 0; j < kGroups; ++j)
@@ -160,7 +174,8 @@ struct Contest {
       BiasCursor<T> bias = self.bias_at(first * rivals);
       for (int64_t i = 0; i < length * rivals * V::kLanes; i += Pair::kLanes) {
         Pair::prefetch(self.x + first * rivals + i, count * rivals);
-        self.load_pair(first * rivals + i, count * rivals - i, self.table, bias).store(flat + i);
+        self.load_pair<false>(first * rivals + i, count * rivals - i, self.table, bias)
+            .store(flat + i);
       }
       transpose<false>(flat, length * rivals, inputs);
       if (self.dy) {
@@ -187,10 +202,15 @@ struct Contest {
 
   BiasCursor<T> bias_at(int64_t index) const { return table ? table->at(index) : BiasCursor<T>{}; }
 
+  template <bool kUnordered>
   ORTACT_INLINE Pair load_pair(int64_t index, int64_t count, bool has_bias,
                                BiasCursor<T>& bias) const {
-    Pair pair = Pair::load(x + index, count);
-    if (has_bias) pair = pair + Pair::load(bias.take(Pair::kLanes));
+    const auto load = [](const T* from, int64_t most) ORTACT_LAMBDA {
+      if constexpr (kUnordered) return Pair::load_unordered(from, most);
+      return Pair::load(from, most);
+    };
+    Pair pair = load(x + index, count);
+    if (has_bias) pair = pair + load(bias.take(Pair::kLanes), Pair::kLanes);
     return pair;
   }
 };

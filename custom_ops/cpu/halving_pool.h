@@ -42,7 +42,8 @@ class HalvingPoolGrad {
 
  private:
   static constexpr int64_t kBandElements = 8192 / sizeof(T);
-  static constexpr int64_t kLeastBand = kSide == 3 ? 4 : 1;  // such a band repeats a row of windows
+  // With a side of 3, each band repeats a row of windows.
+  static constexpr int64_t kLeastBand = kSide == 3 ? 4 : 1;
 
   // Some rows of blocks. Rows of X are told by their distance from the start of the plane.
   struct Band {
@@ -69,7 +70,7 @@ class HalvingPoolGrad {
                       last - first,
                       rows.windows - first,
                       std::max<int64_t>(2 * block - rows.pad, 0) * line_};
-      int64_t done = 0;
+      int64_t done = 0;  // each chain's leftmost step comes before all other steps
       steps_.for_each([&](const Step& step, int64_t chain) ORTACT_LAMBDA {
         total = total + walk_down(band, step, rightwards + chain * chain_size, done++ == chain);
       });
@@ -78,10 +79,11 @@ class HalvingPoolGrad {
     return !total.has_nan();
   }
 
-  // The first of the rows' first maxima is the window's. Returns a sum of all that it writes over.
+  // The first of the rows' first maxima is the window's. Returns the sum of the candidates,
+  // which is NaN if one of them is.
   ORTACT_INLINE V walk_down(const Band band, const Step step, V* rightwards,
                             bool is_leftmost) const {
-    using Contest = Knockout<V, kSide>;
+    using Round = Knockout<V, kSide>;
     const int64_t line = line_, dy_line = dy_line_, ahead = ahead_, dy_ahead = dy_ahead_;
     const int64_t last_row = (job_.rows.size - 1) * line;
     const T* const x_end = static_cast<const T*>(job_.x) + job_.shape.size();
@@ -95,12 +97,12 @@ class HalvingPoolGrad {
       V candidates[kSide];
       step.load(from, x_end, candidates);
       total = total + (candidates[0] + candidates[1]);
-      return Contest(candidates, begins_in_padding);
+      return Round(candidates, begins_in_padding);
     };
-    const auto write = [&](int64_t row, const Contest& contest, V upstream) ORTACT_LAMBDA {
+    const auto write = [&](int64_t row, const Round& round, V upstream) ORTACT_LAMBDA {
       if (HWY_UNLIKELY(row < band.first_written || row > last_row)) return;
       V shares[kSide];
-      contest.share(upstream, shares);
+      round.share(upstream, shares);
       if constexpr (kSide == 3) {
         shares[0] = shares[0] + step.from_the_left(is_leftmost ? V(0) : *rightwards, shares[2]);
         *rightwards++ = shares[2];
@@ -113,7 +115,7 @@ class HalvingPoolGrad {
     int64_t top = band.top;
     auto top_is_padding = V(top < 0) > 0;
     V downwards = 0;
-    Contest rows[kSide];
+    Round rows[kSide];
     if constexpr (kSide == 3) rows[2] = read(std::max<int64_t>(top, 0));
     for (int64_t block = 0; block < band.blocks; ++block, top += 2 * line, dy += dy_line) {
       rows[0] = kSide == 3 ? rows[kSide - 1] : read(std::max<int64_t>(top, 0));
@@ -121,7 +123,7 @@ class HalvingPoolGrad {
       ORTACT_UNROLL
       for (int i = 1; i < kSide; ++i) leaders[i] = (rows[i] = read(top + i * line)).best();
       V::prefetch(dy, step.window + dy_ahead);
-      Contest(leaders, std::exchange(top_is_padding, V(0) > 0))
+      Round(leaders, std::exchange(top_is_padding, V(0) > 0))
           .share(HWY_LIKELY(block < band.windows) ? step.load_dy(dy, dy_end) : V(0), shares);
       if constexpr (kSide == 3) shares[0] = shares[0] + std::exchange(downwards, shares[2]);
       write(top, rows[0], shares[0]);
@@ -132,7 +134,9 @@ class HalvingPoolGrad {
 
   const MaxPoolJob& job_;
   Steps<S, kSide> steps_;
-  int64_t line_, dy_line_, blocks_, band_, bands_, ahead_, dy_ahead_;
+  int64_t line_, dy_line_;
+  int64_t blocks_, band_, bands_;  // rows of blocks in a plane and in a band; bands in a plane
+  int64_t ahead_, dy_ahead_;
 };
 
 // Returns whether it did the job: not for other pools, nor if X may hold a NaN.
@@ -141,9 +145,10 @@ bool halving_pool_grad(const MaxPoolJob& job, const Workers& workers) {
   const auto run = [&](auto side) {
     for (const math::PoolAxis& axis : {job.rows, job.columns})
       if (axis.kernel != side || axis.stride.value() != 2 || axis.pad > 1) return false;
-    return WindowSteps<Arithmetic<T>, side>::windows_per_step(job.inner) > 1
-               ? HalvingPoolGrad<T, side, WindowSteps>(job).run(workers)
-               : HalvingPoolGrad<T, side, ChannelSteps>(job).run(workers);
+    if (WindowSteps<Arithmetic<T>, side>::windows_per_step(job.inner) <= 1)
+      return HalvingPoolGrad<T, side, ChannelSteps>(job).run(workers);
+    if constexpr (kHasQuickPick) return HalvingPoolGrad<T, side, WindowSteps>(job).run(workers);
+    return false;
   };
   return run(std::integral_constant<int, 2>{}) || run(std::integral_constant<int, 3>{});
 }

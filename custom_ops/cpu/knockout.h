@@ -11,6 +11,7 @@ class Knockout {
  public:
   Knockout() = default;
 
+  // Where the first candidate is absent, it must be a copy of the second.
   ORTACT_INLINE Knockout(const V* candidates, typename V::Mask first_is_absent)
       : best_(candidates[0]) {
     ORTACT_UNROLL

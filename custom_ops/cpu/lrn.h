@@ -81,13 +81,15 @@ class Lrn {
                      });
   }
 
+  static constexpr int64_t kLongWindow = 12;
+
   static constexpr auto kAdd = [](V v, V total) ORTACT_LAMBDA { return v + total; };
   static constexpr auto kAddSquare = [](V v, V total)
                                          ORTACT_LAMBDA { return mul_add(v, v, total); };
 
   // Long windows share the sums of blocks of this many rows, and so cost the root of their size.
   int64_t block_rows(int64_t size) const {
-    return size < 12 || tiling_.is_packed() ? 0 : int64_t(std::sqrt(size));
+    return size < kLongWindow || tiling_.is_packed() ? 0 : int64_t(std::sqrt(size));
   }
 
   // Sums the block that begins at each element of the tile's rows, and of their neighbours.
@@ -123,7 +125,8 @@ class Lrn {
     V upper = own, least_offset = 0;
     for (const S* row = centre; row != centre - above * pitch;) {
       const V total = add(V::load(row -= pitch), upper);
-      upper = kPacked ? select(at.offsets >= (least_offset = least_offset + step), total, upper) : total;
+      upper = kPacked ? select(at.offsets >= (least_offset = least_offset + step), total, upper)
+                      : total;
     }
     V lower = 0, end_offset = job_.shape.channels * pitch;
     for (const S* row = centre; row != centre + below * pitch;) {
@@ -180,8 +183,8 @@ class Lrn {
     const int64_t before = job_.window.before, after = job_.window.after;
     tiling_.clear_missing_channels(tile, coupled);
     if (block_) {
-      const int64_t up = std::min(after, tile.channel),
-                    down = std::min(before, job_.shape.channels - tile.channel - tile.channels);
+      const int64_t up = std::min(after, tile.channel);
+      const int64_t down = std::min(before, job_.shape.channels - tile.channel - tile.channels);
       sum_blocks(tile, up + before, down + after, x, blocks, kAddSquare);
     }
     math::SumRange<V> range;
@@ -221,7 +224,7 @@ class Lrn {
   T* y_;
   math::LrnFormula<S> formula_;
   LrnTiling tiling_;
-  int64_t block_;
+  int64_t block_;  // 0 if windows add up their own rows
 };
 
 inline void lrn(const LrnJob& job, const Workers& workers) {

@@ -1,6 +1,6 @@
-// MaxPool's gradient, on X seen as [outer, rows, columns, inner]. A band of rows is copied into a
-// padded image, vectors find the winner of a window at every column, and the windows that exist
-// add their dY to a second image.
+// The gradient of any MaxPool, on X seen as [outer, rows, columns, inner]. A band of rows is copied
+// into a padded image, vectors find the winner of a window at every column, and the windows that
+// exist add their dY to a second image.
 #pragma once
 
 #include "cpu/halving_pool.h"

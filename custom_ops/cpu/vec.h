@@ -19,6 +19,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr bool kIsAvx512 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 inline constexpr bool kHasFloat16 = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2);
+// With SSE2, Vec::pick moves one lane at a time.
+inline constexpr bool kHasQuickPick = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2;
 
 // The type that stored elements are widened to.
 template <class T>
@@ -156,6 +158,11 @@ class Vec {
     return result;
   }
 
+  static ORTACT_INLINE Vec join(Vec<S, 1, kShort> first, Vec<S, 1, kShort> second) {
+    static_assert(kParts == 2);
+    return build([&](int i) ORTACT_LAMBDA { return i ? second.parts[0] : first.parts[0]; });
+  }
+
   static ORTACT_INLINE Vec lane_numbers() {
     return build([](int i) ORTACT_LAMBDA { return hn::Iota(Tag(), S(i * kPartLanes)); });
   }
@@ -265,8 +272,12 @@ class Vec {
       store_part(parts[i], to + i * kPartLanes, count - i * kPartLanes);
   }
 
-  // Like load and store, for work in which the lanes do not interact. Two parts of bfloat16 then
-  // hold the even and the odd elements, which needs no shuffles.
+  // Whether two unordered parts hold the even and the odd elements, which then needs no shuffles.
+  template <class T>
+  static constexpr bool kSplitsPairs = std::is_same_v<T, hwy::bfloat16_t> && kParts % 2 == 0 &&
+                                       kPartLanes > 1 && HWY_IS_LITTLE_ENDIAN;
+
+  // Like load and store, for work in which the lanes do not interact.
   template <class T>
   static ORTACT_INLINE Vec load_unordered(const T* from, int64_t count = kLanes) {
     if constexpr (kSplitsPairs<T>) {
@@ -315,10 +326,6 @@ class Vec {
   using Words = hn::RebindToUnsigned<Tag>;
   using Halves = hn::ScalableTag<uint16_t>;
 
-  template <class T>
-  static constexpr bool kSplitsPairs = std::is_same_v<T, hwy::bfloat16_t> && kParts % 2 == 0 &&
-                                       kPartLanes > 1 && HWY_IS_LITTLE_ENDIAN;
-
   static ORTACT_INLINE size_t not_negative(int64_t count) { return size_t(count > 0 ? count : 0); }
 
   // The result is in the high halves. NaN needs no care: one that stems from bfloat16 has no low
@@ -348,8 +355,8 @@ class Vec {
     if constexpr (std::is_same_v<T, S>) {
       return part;
     } else if constexpr (std::is_same_v<T, hwy::bfloat16_t>) {
-      const hn::Rebind<uint16_t, Tag> stored;
       if constexpr (kIsAvx512) {
+        const hn::Rebind<uint16_t, Tag> stored;
         const auto halves = hn::BitCast(Halves(), round_to_bfloat16(part));
         return hn::BitCast(hn::Rebind<T, Tag>(),
                            hn::LowerHalf(stored, hn::ConcatOdd(Halves(), halves, halves)));

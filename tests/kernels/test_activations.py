@@ -178,3 +178,12 @@ def test_each_element_gets_its_channels_bias(kernels, dtype, shape):
     x, bias = normal(shape, dtype), normal([shape[1]], dtype, 1)
     want = (arithmetic(x) + along(bias, 1, x.ndim)).relu().to(dtype)
     support.assert_same(kernels("BiasRelu", x, bias), want)
+
+
+@pytest.mark.parametrize("inner", [1, 7, 8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 130])
+@pytest.mark.parametrize("channels", [1, 3, 1100])
+def test_the_bias_keeps_step_across_samples_and_tasks(kernels, dtype, channels, inner):
+    x = normal([140_000 // (channels * inner) + 1, channels, inner], dtype)
+    bias = normal([channels], dtype, 1)
+    want = (arithmetic(x) + bias[:, None]).relu().to(dtype)
+    support.assert_same(kernels("BiasRelu", x, bias), want)

@@ -144,3 +144,13 @@ def test_planes_that_end_anywhere_in_a_pack(kernels, dtype, plane):
     assert_ulps(
         kernels("BiasReluLRN", x, bias, size=5), exact.lrn(exact.widen(rectified), size=5), 8
     )
+
+
+@pytest.mark.parametrize(("size", "before"), [(12, 0), (13, 12), (16, 8), (33, 3)])
+@pytest.mark.parametrize(
+    "shape", [(2, 500, 70), (2, 20, 1500), (700, 64), (90, 40, 3), (2, 20001)], ids=str
+)
+def test_long_windows_in_several_tiles(kernels, dtype, shape, size, before):
+    x = normal(shape, dtype, scale=8)
+    x.view(-1)[::1009] = 1e4  # would cancel in a sum that subtracts
+    check(kernels, x, size=size, before=before, alpha=0.3)
