@@ -8,6 +8,9 @@
 
 namespace ortact::cpu::ORTACT_ISA {
 
+// How a window is summed: row by row, the same with masks in a packed tile, or from shared blocks.
+enum class Summing { kRows, kPacked, kBlocks };
+
 template <class T>
 class Lrn {
   using S = Arithmetic<T>;
@@ -43,20 +46,23 @@ class Lrn {
       const int64_t ahead = tiling_.origin(next) - tiling_.origin(tile);
       widen(tile, bias, x);
       bool covered = false;
-      const auto compute = [&](auto exponent, auto packed) {
-        covered =
-            dy_ ? gradient<exponent, packed>(tile, ahead, x, x + stride, x + 2 * stride, blocks)
-                : forward<exponent, packed>(tile, ahead, x, blocks);
+      const auto compute = [&](auto exponent, auto way) {
+        covered = dy_ ? gradient<exponent, way>(tile, ahead, x, x + stride, x + 2 * stride, blocks)
+                      : forward<exponent, way>(tile, ahead, x, blocks);
       };
       formula_.with_exponent([&](auto exponent) {
-        tiling_.is_packed() ? compute(exponent, std::true_type{})
-                            : compute(exponent, std::false_type{});
+        if (tiling_.is_packed()) return compute(exponent, Way<Summing::kPacked>{});
+        block_ ? compute(exponent, Way<Summing::kBlocks>{})
+               : compute(exponent, Way<Summing::kRows>{});
       });
       if (!covered) redo_in_double(tile);
     }
   }
 
  private:
+  template <Summing kWay>
+  using Way = std::integral_constant<Summing, kWay>;
+
   // One vector's place in the tensor and in the image, and the elements left in its run. In a
   // packed tile, `offsets` are those of the lanes within their samples.
   struct Place {
@@ -64,9 +70,10 @@ class Lrn {
     V offsets;
   };
 
-  template <bool kPacked, class Body>
+  template <Summing kWay, class Body>
   ORTACT_INLINE void for_vectors(const LrnTile& tile, int64_t above, int64_t below,
                                  Body body) const {
+    constexpr bool kPacked = kWay == Summing::kPacked;
     const int64_t sample = job_.shape.channels * job_.shape.inner;
     const auto wrap = [&](V v) ORTACT_LAMBDA { return select(v < sample, v, v - sample); };
     V offsets = V::lane_numbers();
@@ -108,11 +115,11 @@ class Lrn {
 
   // add(term, total) takes in each term, but `own` may stand for the centre's. Two totals halve
   // the chain of additions, and its rounding error.
-  template <bool kPacked, class Add>
+  template <Summing kWay, class Add>
   ORTACT_INLINE V window_sum(const S* image, const S* blocks, const Place& at, int64_t above,
                              int64_t below, V own, Add add) const {
     const int64_t pitch = tiling_.pitch();
-    if (!kPacked && block_) {
+    if constexpr (kWay == Summing::kBlocks) {
       const int64_t length = block_ * pitch, end = at.image + (below + 1) * pitch;
       V whole = 0, rest = 0;
       int64_t i = at.image - above * pitch;
@@ -120,6 +127,7 @@ class Lrn {
       for (; i != end; i += pitch) rest = add(V::load(image + i), rest);
       return whole + rest;
     }
+    constexpr bool kPacked = kWay == Summing::kPacked;
     const S* centre = image + at.image;
     const V step = pitch;
     V upper = own, least_offset = 0;
@@ -136,11 +144,11 @@ class Lrn {
     return upper + lower;
   }
 
-  template <bool kPacked>
+  template <Summing kWay>
   ORTACT_INLINE V sum_of_squares(const S* x, const S* blocks, const Place& at) const {
     const V own = V::load(x + at.image);
-    return window_sum<kPacked>(x, blocks, at, job_.window.before, job_.window.after, own * own,
-                               kAddSquare);
+    return window_sum<kWay>(x, blocks, at, job_.window.before, job_.window.after, own * own,
+                            kAddSquare);
   }
 
   HWY_NOINLINE void widen(const LrnTile& tile, const BiasTable<T>& table, S* to) const {
@@ -160,15 +168,16 @@ class Lrn {
   }
 
   // Both return whether the fast formulas held.
-  template <bool kThreeQuarters, bool kPacked>
+  template <bool kThreeQuarters, Summing kWay>
   HWY_NOINLINE bool forward(const LrnTile tile, int64_t ahead, const S* x, S* blocks) const {
-    if (block_) sum_blocks(tile, job_.window.before, job_.window.after, x, blocks, kAddSquare);
+    if (kWay == Summing::kBlocks)
+      sum_blocks(tile, job_.window.before, job_.window.after, x, blocks, kAddSquare);
     const Lrn self = *this;  // a local copy stays in registers
     math::SumRange<V> range;
-    self.for_vectors<kPacked>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
+    self.for_vectors<kWay>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.x_ + at.index, ahead);
       V::prefetch(self.y_ + at.index, ahead);
-      const V sum = self.sum_of_squares<kPacked>(x, blocks, at);
+      const V sum = self.sum_of_squares<kWay>(x, blocks, at);
       range.watch(sum.first(at.count));
       const V factor(self.formula_.template factor<kThreeQuarters>(Forward(sum)));
       (V::load(x + at.image) * factor).store(self.y_ + at.index, at.count);
@@ -176,22 +185,22 @@ class Lrn {
     return formula_.covers(range.lowest.lowest(), range.highest.highest());
   }
 
-  template <bool kThreeQuarters, bool kPacked>
+  template <bool kThreeQuarters, Summing kWay>
   HWY_NOINLINE bool gradient(const LrnTile tile, int64_t ahead, const S* x, S* coupled, S* direct,
                              S* blocks) const {
     const Lrn self = *this;
     const int64_t before = job_.window.before, after = job_.window.after;
     tiling_.clear_missing_channels(tile, coupled);
-    if (block_) {
+    if (kWay == Summing::kBlocks) {
       const int64_t up = std::min(after, tile.channel);
       const int64_t down = std::min(before, job_.shape.channels - tile.channel - tile.channels);
       sum_blocks(tile, up + before, down + after, x, blocks, kAddSquare);
     }
     math::SumRange<V> range;
-    self.for_vectors<kPacked>(tile, after, before, [&](const Place& at) ORTACT_LAMBDA {
+    self.for_vectors<kWay>(tile, after, before, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.x_ + at.index, ahead);
       V::prefetch(self.dy_ + at.index, ahead);
-      const V sum = self.sum_of_squares<kPacked>(x, blocks, at);
+      const V sum = self.sum_of_squares<kWay>(x, blocks, at);
       range.watch(sum.first(at.count));
       V own, shared;
       self.formula_.template gradient_terms<kThreeQuarters>(
@@ -199,11 +208,11 @@ class Lrn {
       own.store(direct + at.image);
       shared.store(coupled + at.image, at.count);
     });
-    if (block_) sum_blocks(tile, after, before, coupled, blocks, kAdd);
-    self.for_vectors<kPacked>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
+    if (kWay == Summing::kBlocks) sum_blocks(tile, after, before, coupled, blocks, kAdd);
+    self.for_vectors<kWay>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.y_ + at.index, ahead);
-      const V sum = self.window_sum<kPacked>(coupled, blocks, at, after, before,
-                                             V::load(coupled + at.image), kAdd);
+      const V sum = self.window_sum<kWay>(coupled, blocks, at, after, before,
+                                          V::load(coupled + at.image), kAdd);
       self.formula_.gradient(V::load(direct + at.image), V::load(x + at.image), sum)
           .store(self.y_ + at.index, at.count);
     });
