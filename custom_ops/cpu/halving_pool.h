@@ -89,7 +89,6 @@ class HalvingPoolGrad {
     const T* const x_end = static_cast<const T*>(job_.x) + job_.shape.size();
     const T* const dy_end =
         static_cast<const T*>(job_.dy) + job_.outer * job_.rows.windows * dy_line;
-    const auto begins_in_padding = step.begins_in_padding();
     V total = 0;
     const auto read = [&](int64_t row) ORTACT_LAMBDA {
       const T* from = band.x + std::min(row, last_row);
@@ -97,7 +96,7 @@ class HalvingPoolGrad {
       V candidates[kSide];
       step.load(from, x_end, candidates);
       total = total + (candidates[0] + candidates[1]);
-      return Round(candidates, begins_in_padding);
+      return Round(candidates);
     };
     const auto write = [&](int64_t row, const Round& round, V upstream) ORTACT_LAMBDA {
       if (HWY_UNLIKELY(row < band.first_written || row > last_row)) return;
@@ -113,7 +112,6 @@ class HalvingPoolGrad {
 
     const T* dy = band.dy;
     int64_t top = band.top;
-    auto top_is_padding = V(top < 0) > 0;
     V downwards = 0;
     Round rows[kSide];
     if constexpr (kSide == 3) rows[2] = read(std::max<int64_t>(top, 0));
@@ -123,8 +121,9 @@ class HalvingPoolGrad {
       ORTACT_UNROLL
       for (int i = 1; i < kSide; ++i) leaders[i] = (rows[i] = read(top + i * line)).best();
       V::prefetch(dy, step.window + dy_ahead);
-      Round(leaders, std::exchange(top_is_padding, V(0) > 0))
-          .share(HWY_LIKELY(block < band.windows) ? step.load_dy(dy, dy_end) : V(0), shares);
+      Round(leaders).share(HWY_LIKELY(block < band.windows) ? step.load_dy(dy, dy_end) : V(0),
+                           shares);
+      if (HWY_UNLIKELY(top < 0)) shares[1] = shares[1] + shares[0];  // the padding copied that row
       if constexpr (kSide == 3) shares[0] = shares[0] + std::exchange(downwards, shares[2]);
       write(top, rows[0], shares[0]);
       write(top + line, rows[1], shares[1]);

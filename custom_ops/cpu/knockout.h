@@ -11,12 +11,10 @@ class Knockout {
  public:
   Knockout() = default;
 
-  // Where the first candidate is absent, it must be a copy of the second.
-  ORTACT_INLINE Knockout(const V* candidates, typename V::Mask first_is_absent)
-      : best_(candidates[0]) {
+  explicit ORTACT_INLINE Knockout(const V* candidates) : best_(candidates[0]) {
     ORTACT_UNROLL
     for (int i = 1; i < kCount; ++i) {
-      beats_[i - 1] = i == 1 ? (candidates[i] > best_) | first_is_absent : candidates[i] > best_;
+      beats_[i - 1] = candidates[i] > best_;
       best_ = at_least(best_, candidates[i]);
     }
   }

@@ -1,7 +1,7 @@
 // The two ways for vectors to step along a row of windows that are kSide wide and two apart.
 // Each lane has one window, and writes the two columns at which that window begins. The steps go on
 // past the last window, with a dY of zero, until every column is written. The nearest column stands
-// in for padding.
+// in for padding, and takes its share.
 #pragma once
 
 #include <algorithm>
@@ -20,8 +20,6 @@ class ChannelSteps {
   struct Step {
     int64_t sources[kSide], window, count;
     bool has_window, has_even, has_odd;
-
-    ORTACT_INLINE auto begins_in_padding() const { return V(has_even) == 0; }
 
     template <class T>
     ORTACT_INLINE void prefetch(const T* row, int64_t ahead) const {
@@ -44,7 +42,11 @@ class ChannelSteps {
 
     template <class T>
     ORTACT_INLINE void store(V even, V odd, T* row) const {
-      if (HWY_LIKELY(has_even)) even.store(row + sources[0], count);
+      if (HWY_LIKELY(has_even)) {
+        even.store(row + sources[0], count);
+      } else {
+        odd = odd + even;
+      }
       if (HWY_LIKELY(has_odd)) odd.store(row + sources[1], count);
     }
   };
@@ -85,10 +87,8 @@ class WindowSteps {
  public:
   struct Step {
     alignas(V) typename V::Picks sources[kSide], neighbours, targets[2];
-    int64_t origin, window, y_count;
-    S dy_count, padded_lanes;
-
-    ORTACT_INLINE auto begins_in_padding() const { return V::lane_numbers() < padded_lanes; }
+    int64_t origin, window, y_count, padded_lanes;
+    S dy_count;
 
     template <class T>
     ORTACT_INLINE void prefetch(const T* row, int64_t ahead) const {
@@ -115,6 +115,8 @@ class WindowSteps {
 
     template <class T>
     ORTACT_INLINE void store(V even, V odd, T* row) const {
+      if (HWY_UNLIKELY(padded_lanes))
+        odd = select(V::lane_numbers() < padded_lanes, odd + even, odd);
       V::pick(even, odd, targets[0]).store(row + origin, y_count);
       if (y_count <= V::kLanes) return;
       V::pick(even, odd, targets[1]).store(row + origin + V::kLanes, y_count - V::kLanes);
@@ -133,7 +135,7 @@ class WindowSteps {
       step.window = std::min(first, job.columns.windows) * inner;
       step.y_count = (std::min(left + 2 * windows, size) - origin) * inner;
       step.dy_count = S(std::min(windows, job.columns.windows - first) * inner);
-      step.padded_lanes = S((origin - left) * inner);
+      step.padded_lanes = (origin - left) * inner;
       for (int window = 0, lane = 0; window < windows; ++window) {
         for (int channel = 0; channel < inner; ++channel, ++lane) {
           step.neighbours[lane] = lane - inner + (window ? V::kLanes : windows * inner);
