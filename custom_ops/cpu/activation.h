@@ -30,7 +30,7 @@ void activation_loop(const void* erased_formula, const ActivationRun<T>& shared_
   using V = ActivationVec<T, kOrder>;
   for (int64_t i = 0; i < run.count; i += V::kLanes) {
     V v = V::load_unordered(run.x + i);
-    if (kFused && run.bias) v = v + V::load_unordered(run.bias.take(V::kLanes));
+    if (kFused && run.bias) v = v + run.bias.template take<V, true>();
     if constexpr (kOrder == 0) {
       if (kFused && run.other && run.residual_first) v = v + V::load_unordered(run.other + i);
       v = formula.value(v);

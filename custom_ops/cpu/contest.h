@@ -7,10 +7,19 @@
 #include "cpu/transpose.h"
 #include "math/maximum.h"
 
-// Few rivals stay in registers, and many take fewer branches.
-#define ORTACT_UNROLL_RIVALS _Pragma("GCC unroll 4")
-
 namespace ortact::cpu::ORTACT_ISA {
+
+// Calls body(j) for j in [first, rivals). With a std::integral_constant, they stay in registers.
+template <class Count, class Body>
+ORTACT_INLINE void for_rivals(int64_t first, Count rivals, Body body) {
+  if constexpr (std::is_integral_v<Count>) {
+#pragma GCC unroll 4
+    for (int64_t j = first; j < rivals; ++j) body(j);
+  } else {
+    ORTACT_UNROLL
+    for (int64_t j = first; j < Count::value; ++j) body(j);
+  }
+}
 
 template <class T>
 struct Contest {
@@ -34,11 +43,10 @@ struct Contest {
   // Ranges are quickest if they are multiples of this.
   int64_t granule() const { return width <= V::kLanes ? width * V::kLanes : Pair::kLanes; }
 
-  template <class Candidate>
-  static ORTACT_INLINE auto maximum(int64_t rivals, Candidate candidate) {
+  template <class Count, class Candidate>
+  static ORTACT_INLINE auto maximum(Count rivals, Candidate candidate) {
     auto best = candidate(0);
-    ORTACT_UNROLL_RIVALS
-    for (int64_t j = 1; j < rivals; ++j) best = larger(best, candidate(j));
+    for_rivals(1, rivals, [&](int64_t j) ORTACT_LAMBDA { best = larger(best, candidate(j)); });
     return best;
   }
 
@@ -52,10 +60,8 @@ struct Contest {
   void run(int64_t begin, int64_t end, T* y) const {
     if (width == 1 && groups == 2) return neighbours<2, kBias, kGradient>(begin, end, y);
     if (width == 1 && groups == 4) return neighbours<4, kBias, kGradient>(begin, end, y);
-    if constexpr (!kGradient) {  // so many shares would not fit in the registers
-      if (width == 1 && groups == 8) return neighbours<8, kBias, kGradient>(begin, end, y);
-      if (width == 1 && groups == 16) return neighbours<16, kBias, kGradient>(begin, end, y);
-    }
+    if (width == 1 && groups == 8) return neighbours<8, kBias, kGradient>(begin, end, y);
+    if (width == 1 && groups == 16) return neighbours<16, kBias, kGradient>(begin, end, y);
     if (is_narrow() && begin % width == 0 && end % width == 0) return narrow_rows(begin, end, y);
     if (width <= V::kLanes) return wide_rows<V, 0, kBias, kGradient>(begin, end, y);
     groups == 2 ? wide_rows<Pair, 2, kBias, kGradient>(begin, end, y)
@@ -63,17 +69,18 @@ struct Contest {
   }
 
   // emit(j, share) stores a candidate's gradient.
-  template <class W, class Candidate, class Emit>
-  static ORTACT_INLINE void gradient(int64_t rivals, W upstream, Candidate candidate, Emit emit) {
+  template <class Count, class W, class Candidate, class Emit>
+  static ORTACT_INLINE void gradient(Count rivals, W upstream, Candidate candidate, Emit emit) {
     // Places are counted in floating point, exactly up to 2^24.
     W best = candidate(0), winner = 0, place = 0;
-    ORTACT_UNROLL_RIVALS
-    for (int64_t j = 1; j < rivals; ++j)
+    for_rivals(1, rivals, [&](int64_t j) ORTACT_LAMBDA {
       math::challenge(candidate(j), place = place + 1, best, winner);
+    });
     place = 0;
-    ORTACT_UNROLL_RIVALS
-    for (int64_t j = 0; j < rivals; ++j, place = place + 1)
+    for_rivals(0, rivals, [&](int64_t j) ORTACT_LAMBDA {
       emit(j, select(winner == place, upstream, W(0)));
+      place = place + 1;
+    });
   }
 
   // Vectors lie along the rows. kGroups is 0 if only known at run time.
@@ -86,19 +93,20 @@ struct Contest {
     const int64_t ahead = self.width > 2 * kAhead ? kAhead : ceil_div(kAhead, row_size) * row_size;
     int64_t row_end = begin / self.width * self.width + self.width;
     int64_t skipped = begin / self.width * (row_size - self.width);
-    BiasCursor<T> next_row = self.bias_at((row_end - self.width) * rivals);
     BiasCursor<T> bias = self.bias_at(begin + skipped);
     for (int64_t first = begin; first < end; skipped += row_size - self.width) {
       const int64_t last = std::min(row_end, end);
       for (int64_t i = first; i < last; i += W::kLanes) {
         // Whole vectors are the quicker, so loads and Y's stores run on into the next rows.
         const int64_t readable = outputs - i;
-        const T* const biases = kBias ? bias.take(W::kLanes) : nullptr;
+        const int64_t count = std::min<int64_t>(last - i, W::kLanes);
+        const BiasCursor<T> biases = bias;
+        if (kBias) bias.template take<W>(count);
         const auto candidate = [&](int64_t j) ORTACT_LAMBDA {
           const T* from = self.x + i + skipped + j * self.width;
           W::prefetch(from, ahead);
           const W v = W::load_unordered(from, readable);
-          return kBias ? v + W::load_unordered(biases + j * self.bias_step) : v;
+          return kBias ? v + (biases + j * self.bias_step).template take<W, true>(count) : v;
         };
         if (!kGradient) {
           W::prefetch(y + (i - begin), kAhead);
@@ -114,7 +122,7 @@ struct Contest {
                  });
       }
       first = std::exchange(row_end, row_end + self.width);
-      if (kBias) next_row.skip(rivals * self.bias_step), bias = next_row;
+      if (kBias) bias.skip((rivals - 1) * self.bias_step);
     }
   }
 
@@ -122,6 +130,7 @@ struct Contest {
   template <int kGroups, bool kBias, bool kGradient>
   HWY_NOINLINE void neighbours(int64_t begin, int64_t end, T* y) const {
     constexpr bool kComesSorted = kGroups == 2 && Pair::template kSplitsPairs<T>;
+    constexpr std::integral_constant<int, kGroups> rivals;
     const Contest self = *this;
     BiasCursor<T> bias = self.bias_at(begin * kGroups);
     for (int64_t i = begin; i < end; i += V::kLanes) {
@@ -138,10 +147,10 @@ struct Contest {
         shuffle<kGroups, 1, true>(v, [](V& a, V& b) ORTACT_LAMBDA { V::deinterleave(a, b); });
       const auto candidate = [&](int64_t j) ORTACT_LAMBDA { return v[j]; };
       if (!kGradient) {
-        maximum(kGroups, candidate).store(y + (i - begin), end - i);
+        maximum(rivals, candidate).store(y + (i - begin), end - i);
         continue;
       }
-      gradient(kGroups, V::load(self.dy + i, end - i), candidate,
+      gradient(rivals, V::load(self.dy + i, end - i), candidate,
                [&](int64_t j, V share) ORTACT_LAMBDA { v[j] = share; });
       if constexpr (kComesSorted) {
         Pair::join(v[0], v[1]).store_unordered(y + first, count);
@@ -205,12 +214,8 @@ struct Contest {
   template <bool kUnordered>
   ORTACT_INLINE Pair load_pair(int64_t index, int64_t count, bool has_bias,
                                BiasCursor<T>& bias) const {
-    const auto load = [](const T* from, int64_t most) ORTACT_LAMBDA {
-      if constexpr (kUnordered) return Pair::load_unordered(from, most);
-      return Pair::load(from, most);
-    };
-    Pair pair = load(x + index, count);
-    if (has_bias) pair = pair + load(bias.take(Pair::kLanes), Pair::kLanes);
+    Pair pair = kUnordered ? Pair::load_unordered(x + index, count) : Pair::load(x + index, count);
+    if (has_bias) pair = pair + bias.template take<Pair, kUnordered>();
     return pair;
   }
 };

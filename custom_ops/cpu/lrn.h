@@ -161,7 +161,7 @@ class Lrn {
                        BiasCursor<T> bias = table.at(index);
                        for (int64_t i = 0; i < count; i += V::kLanes) {
                          V v = V::load(x + index + i, count - i);
-                         if (has_bias) v = at_least(v + V::load(bias.take(V::kLanes)), 0);
+                         if (has_bias) v = at_least(v + bias.template take<V>(), 0);
                          v.store(to + image + i, count - i);
                        }
                      });

@@ -14,7 +14,7 @@ void with_contest(const MaxoutJob& job, Body body) {
     const BiasTable<T> bias(job, Contest<T>::Pair::kLanes);
     body(Contest<T>{static_cast<const T*>(job.x), static_cast<const T*>(job.dy), job.rows(),
                     job.groups, job.width(), job.bias ? &bias : nullptr,
-                    job.width() / job.shape.inner * bias.spread()},
+                    bias.entries_in(job.width())},
          static_cast<T*>(job.y));
   });
 }

@@ -277,6 +277,16 @@ class Vec {
   static constexpr bool kSplitsPairs = std::is_same_v<T, hwy::bfloat16_t> && kParts % 2 == 0 &&
                                        kPartLanes > 1 && HWY_IS_LITTLE_ENDIAN;
 
+  // The element that load_unordered puts in each lane.
+  template <class T>
+  static ORTACT_INLINE Vec unordered_lane_numbers() {
+    if constexpr (!kSplitsPairs<T>) return lane_numbers();
+    return build([](int i) ORTACT_LAMBDA {
+      const Part pairs = hn::Iota(Tag(), S(i / 2 * kPartLanes));
+      return hn::Add(hn::Add(pairs, pairs), hn::Set(Tag(), S(i % 2)));
+    });
+  }
+
   // Like load and store, for work in which the lanes do not interact.
   template <class T>
   static ORTACT_INLINE Vec load_unordered(const T* from, int64_t count = kLanes) {
