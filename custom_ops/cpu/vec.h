@@ -353,10 +353,16 @@ class Vec {
     } else if constexpr (kHasFloat16 || !std::is_same_v<hn::TFromV<Stored>, hwy::float16_t>) {
       return hn::PromoteTo(Tag(), stored);
     } else {
-      // Highway's emulation takes infinity and NaN for numbers from 65536 on.
-      const Part wide = hn::PromoteTo(Tag(), stored);
-      const auto is_special = hn::Ge(hn::Abs(wide), hn::Set(Tag(), 65536));
-      return hn::Or(wide, hn::IfThenElseZero(is_special, hn::Inf(Tag())));
+      // Highway's emulation is slower, and takes infinity and NaN for numbers.
+      const auto halves = hn::BitCast(hn::Rebind<uint16_t, Tag>(), stored);
+      const Part high = hn::BitCast(Tag(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), halves)));
+      const auto fields = hn::ShiftRight<3>(hn::BitCast(Words(), hn::Abs(high)));
+      const Part normal = hn::BitCast(Tag(), hn::Add(fields, hn::Set(Words(), (127 - 15) << 23)));
+      // Without the leading one. This is the smaller of the two only for denormals.
+      const Part denormal = hn::Sub(hn::Add(normal, normal), hn::Set(Tag(), 0x1p-14f));
+      const Part special =
+          hn::IfThenElseZero(hn::Ge(normal, hn::Set(Tag(), 65536)), hn::Inf(Tag()));
+      return hn::CopySignToAbs(hn::Or(hn::Min(normal, denormal), special), high);
     }
   }
 
