@@ -3,18 +3,17 @@
 
 #include "cpu/bias.h"
 #include "cpu/lrn_tiling.h"
+#include "cpu/lrn_windows.h"
 #include "cpu/tasks.h"
 #include "math/lrn_in_double.h"
 
 namespace ortact::cpu::ORTACT_ISA {
 
-// How a window is summed: row by row, the same with masks in a packed tile, or from shared blocks.
-enum class Summing { kRows, kPacked, kBlocks };
-
 template <class T>
 class Lrn {
   using S = Arithmetic<T>;
   using V = Vec<S, 2>;
+  using Wide = Vec<double, 4>;
   // Unrefined roots need 14 bits for float16, and 12 for bfloat16.
   using Forward = Vec<S, 2, std::is_same_v<T, hwy::bfloat16_t> || (sizeof(T) == 2 && kIsAvx512)>;
 
@@ -27,8 +26,9 @@ class Lrn {
         dy_(static_cast<const T*>(job.dy)),
         y_(static_cast<T*>(job.y)),
         formula_(job.window),
+        wide_formula_(job.window),
         tiling_(job, sizeof(S), V::kLanes),
-        block_(block_rows(job.window.before + job.window.after + 1)) {}
+        has_wide_sums_(needs_wide_sums(job)) {}
 
   const LrnTiling& tiling() const { return tiling_; }
 
@@ -36,8 +36,9 @@ class Lrn {
     // The last vector of a run may reach beyond the image.
     const int64_t stride = (ceil_div(tiling_.image_elements(), V::kLanes) + 1) * V::kLanes;
     const int64_t images = dy_ ? 3 : 1;
-    S* x = static_cast<S*>(scratch((images + (block_ > 0)) * stride * sizeof(S)));
-    S* blocks = x + images * stride;
+    const int64_t block_bytes = tiling_.block_rows() ? sizeof(double) : 0;
+    S* x = static_cast<S*>(scratch((images * sizeof(S) + block_bytes) * stride));
+    void* blocks = x + images * stride;
     std::memset(x, 0, (dy_ ? 2 : 1) * stride * sizeof(S));
     LrnTile next = tiling_.tile(first_tile);
     for (int64_t index = first_tile; index < end_tile; ++index) {
@@ -46,14 +47,11 @@ class Lrn {
       const int64_t ahead = tiling_.origin(next) - tiling_.origin(tile);
       widen(tile, bias, x);
       bool covered = false;
-      const auto compute = [&](auto exponent, auto way) {
-        covered = dy_ ? gradient<exponent, way>(tile, ahead, x, x + stride, x + 2 * stride, blocks)
-                      : forward<exponent, way>(tile, ahead, x, blocks);
-      };
-      formula_.with_exponent([&](auto exponent) {
-        if (tiling_.is_packed()) return compute(exponent, Way<Summing::kPacked>{});
-        block_ ? compute(exponent, Way<Summing::kBlocks>{})
-               : compute(exponent, Way<Summing::kRows>{});
+      with_form([&](auto exponent, auto way, auto sum) {
+        using W = decltype(sum);
+        covered =
+            dy_ ? gradient<exponent, way, W>(tile, ahead, x, x + stride, x + 2 * stride, blocks)
+                : forward<exponent, way, W>(tile, ahead, x, blocks);
       });
       if (!covered) redo_in_double(tile);
     }
@@ -62,6 +60,30 @@ class Lrn {
  private:
   template <Summing kWay>
   using Way = std::integral_constant<Summing, kWay>;
+
+  // The power magnifies the error of m by beta, and in the gradient by beta + 1, for each term of a
+  // window. Below these measured limits, sums in float keep the results within 8 and 16 ulp.
+  static bool needs_wide_sums(const LrnJob& job) {
+    const double root = std::sqrt(job.window.before + job.window.after + 1);
+    const double beta = std::abs(job.window.beta);
+    return job.dy ? (beta + 1) * root > 5 : beta * beta * root > 5.8;
+  }
+
+  // Calls body(kThreeQuarters, the way of summing, a vector of the sums' type).
+  template <class Body>
+  void with_form(Body body) const {
+    formula_.with_exponent([&](auto exponent) {
+      const auto choose_way = [&](auto sum) {
+        if (tiling_.is_packed()) return body(exponent, Way<Summing::kPacked>{}, sum);
+        tiling_.block_rows() ? body(exponent, Way<Summing::kBlocks>{}, sum)
+                             : body(exponent, Way<Summing::kRows>{}, sum);
+      };
+      if constexpr (std::is_same_v<T, float>) {
+        if (has_wide_sums_) return choose_way(Wide(0));
+      }
+      choose_way(V(0));
+    });
+  }
 
   // One vector's place in the tensor and in the image, and the elements left in its run. In a
   // packed tile, `offsets` are those of the lanes within their samples.
@@ -74,7 +96,7 @@ class Lrn {
   ORTACT_INLINE void for_vectors(const LrnTile& tile, int64_t above, int64_t below,
                                  Body body) const {
     constexpr bool kPacked = kWay == Summing::kPacked;
-    const int64_t sample = job_.shape.channels * job_.shape.inner;
+    const int64_t sample = tiling_.sample_elements();
     const auto wrap = [&](V v) ORTACT_LAMBDA { return select(v < sample, v, v - sample); };
     V offsets = V::lane_numbers();
     for (int64_t i = 0; kPacked && i < V::kLanes; i += sample) offsets = wrap(offsets);
@@ -86,69 +108,6 @@ class Lrn {
                          if (kPacked) offsets = wrap(offsets + step);
                        }
                      });
-  }
-
-  static constexpr int64_t kLongWindow = 12;
-
-  static constexpr auto kAdd = [](V v, V total) ORTACT_LAMBDA { return v + total; };
-  static constexpr auto kAddSquare = [](V v, V total)
-                                         ORTACT_LAMBDA { return mul_add(v, v, total); };
-
-  // Long windows share the sums of blocks of this many rows, and so cost the root of their size.
-  int64_t block_rows(int64_t size) const {
-    return size < kLongWindow || tiling_.is_packed() ? 0 : int64_t(std::sqrt(size));
-  }
-
-  // Sums the block that begins at each element of the tile's rows, and of their neighbours.
-  template <class Add>
-  HWY_NOINLINE void sum_blocks(const LrnTile& tile, int64_t above, int64_t below, const S* image,
-                               S* blocks, Add add) const {
-    const int64_t pitch = tiling_.pitch(), length = block_ * pitch;
-    const auto [begin, end] = tiling_.image_range(tile, above, below);
-    for (int64_t i = begin; i < end - length + pitch; i += V::kLanes) {
-      V total = 0;
-      for (int64_t row = i; row != i + length; row += pitch)
-        total = add(V::load(image + row), total);
-      total.store(blocks + i);
-    }
-  }
-
-  // add(term, total) takes in each term, but `own` may stand for the centre's. Two totals halve
-  // the chain of additions, and its rounding error.
-  template <Summing kWay, class Add>
-  ORTACT_INLINE V window_sum(const S* image, const S* blocks, const Place& at, int64_t above,
-                             int64_t below, V own, Add add) const {
-    const int64_t pitch = tiling_.pitch();
-    if constexpr (kWay == Summing::kBlocks) {
-      const int64_t length = block_ * pitch, end = at.image + (below + 1) * pitch;
-      V whole = 0, rest = 0;
-      int64_t i = at.image - above * pitch;
-      for (; i + length <= end; i += length) whole = whole + V::load(blocks + i);
-      for (; i != end; i += pitch) rest = add(V::load(image + i), rest);
-      return whole + rest;
-    }
-    constexpr bool kPacked = kWay == Summing::kPacked;
-    const S* centre = image + at.image;
-    const V step = pitch;
-    V upper = own, least_offset = 0;
-    for (const S* row = centre; row != centre - above * pitch;) {
-      const V total = add(V::load(row -= pitch), upper);
-      upper = kPacked ? select(at.offsets >= (least_offset = least_offset + step), total, upper)
-                      : total;
-    }
-    V lower = 0, end_offset = job_.shape.channels * pitch;
-    for (const S* row = centre; row != centre + below * pitch;) {
-      const V total = add(V::load(row += pitch), lower);
-      lower = kPacked ? select(at.offsets < (end_offset = end_offset - step), total, lower) : total;
-    }
-    return upper + lower;
-  }
-
-  template <Summing kWay>
-  ORTACT_INLINE V sum_of_squares(const S* x, const S* blocks, const Place& at) const {
-    const V own = V::load(x + at.image);
-    return window_sum<kWay>(x, blocks, at, job_.window.before, job_.window.after, own * own,
-                            kAddSquare);
   }
 
   HWY_NOINLINE void widen(const LrnTile& tile, const BiasTable<T>& table, S* to) const {
@@ -168,16 +127,17 @@ class Lrn {
   }
 
   // Both return whether the fast formulas held.
-  template <bool kThreeQuarters, Summing kWay>
-  HWY_NOINLINE bool forward(const LrnTile tile, int64_t ahead, const S* x, S* blocks) const {
-    if (kWay == Summing::kBlocks)
-      sum_blocks(tile, job_.window.before, job_.window.after, x, blocks, kAddSquare);
+  template <bool kThreeQuarters, Summing kWay, class W>
+  HWY_NOINLINE bool forward(const LrnTile tile, int64_t ahead, const S* x, void* blocks) const {
+    const WindowSums<S, W, kWay, true> squares(tiling_, x, blocks, job_.window.before,
+                                               job_.window.after);
+    squares.prepare(tiling_.image_range(tile, 0, 0));
     const Lrn self = *this;  // a local copy stays in registers
     math::SumRange<V> range;
     self.for_vectors<kWay>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.x_ + at.index, ahead);
       V::prefetch(self.y_ + at.index, ahead);
-      const V sum = self.sum_of_squares<kWay>(x, blocks, at);
+      const V sum(squares.around(at.image, W(at.offsets)));
       range.watch(sum.first(at.count));
       const V factor(self.formula_.template factor<kThreeQuarters>(Forward(sum)));
       (V::load(x + at.image) * factor).store(self.y_ + at.index, at.count);
@@ -185,38 +145,48 @@ class Lrn {
     return formula_.covers(range.lowest.lowest(), range.highest.highest());
   }
 
-  template <bool kThreeQuarters, Summing kWay>
+  template <bool kThreeQuarters, Summing kWay, class W>
   HWY_NOINLINE bool gradient(const LrnTile tile, int64_t ahead, const S* x, S* coupled, S* direct,
-                             S* blocks) const {
+                             void* blocks) const {
     const Lrn self = *this;
     const int64_t before = job_.window.before, after = job_.window.after;
     tiling_.clear_missing_channels(tile, coupled);
-    if (kWay == Summing::kBlocks) {
-      const int64_t up = std::min(after, tile.channel);
-      const int64_t down = std::min(before, job_.shape.channels - tile.channel - tile.channels);
-      sum_blocks(tile, up + before, down + after, x, blocks, kAddSquare);
-    }
+    const WindowSums<S, W, kWay, true> squares(tiling_, x, blocks, before, after);
+    squares.prepare(tiling_.image_range(tile, after, before));
     math::SumRange<V> range;
     self.for_vectors<kWay>(tile, after, before, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.x_ + at.index, ahead);
       V::prefetch(self.dy_ + at.index, ahead);
-      const V sum = self.sum_of_squares<kWay>(x, blocks, at);
+      const W wide_sum = squares.around(at.image, W(at.offsets));
+      const V sum(wide_sum);
       range.watch(sum.first(at.count));
       V own, shared;
       self.formula_.template gradient_terms<kThreeQuarters>(
           sum, V::load(x + at.image), V::load(self.dy_ + at.index, at.count), own, shared);
+      if constexpr (!std::is_same_v<W, V>) shared = self.corrected(shared, sum, wide_sum);
       own.store(direct + at.image);
       shared.store(coupled + at.image, at.count);
     });
-    if (kWay == Summing::kBlocks) sum_blocks(tile, after, before, coupled, blocks, kAdd);
+    // A short window's few terms can do without a wide sum.
+    using Total = std::conditional_t<kWay == Summing::kRows, V, W>;
+    const WindowSums<S, Total, kWay, false> terms(tiling_, coupled, blocks, after, before);
+    terms.prepare(tiling_.image_range(tile, 0, 0));
     self.for_vectors<kWay>(tile, 0, 0, [&](const Place& at) ORTACT_LAMBDA {
       V::prefetch(self.y_ + at.index, ahead);
-      const V sum = self.window_sum<kWay>(coupled, blocks, at, after, before,
-                                          V::load(coupled + at.image), kAdd);
+      const V sum(terms.around(at.image, Total(at.offsets)));
       self.formula_.gradient(V::load(direct + at.image), V::load(x + at.image), sum)
           .store(self.y_ + at.index, at.count);
     });
     return formula_.covers(range.lowest.lowest(), range.highest.highest());
+  }
+
+  // A coupled term is proportional to m^−(beta + 1). This undoes m's rounding, to first order.
+  ORTACT_INLINE V corrected(V coupled, V sum, Wide wide_sum) const {
+    const V m = formula_.denominator(sum);
+    const V excess(Wide(m) - wide_formula_.denominator(wide_sum));
+    const V change = excess * reciprocal_estimate(m) * (job_.window.beta + 1);
+    // An infinite term must not turn into NaN.
+    return select(abs(coupled) < INFINITY, mul_add(coupled, change, coupled), coupled);
   }
 
   HWY_NOINLINE void redo_in_double(const LrnTile& tile) const {
@@ -232,8 +202,9 @@ class Lrn {
   const T *x_, *dy_;
   T* y_;
   math::LrnFormula<S> formula_;
+  math::LrnFormula<double> wide_formula_;
   LrnTiling tiling_;
-  int64_t block_;  // 0 if windows add up their own rows
+  bool has_wide_sums_;
 };
 
 inline void lrn(const LrnJob& job, const Workers& workers) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -29,7 +30,10 @@ class LrnTiling {
     const int64_t rows = capacity / columns_;
     channels_ = even_part(shape_.channels, std::max(tall, rows - reach_));
     const bool whole = columns_ == shape_.inner && channels_ == shape_.channels;
-    packed_ = whole && channels_ * columns_ < 4 * lanes && channels_ * columns_ % lanes != 0;
+    const bool is_long = reach_ + 1 >= kLongWindow;
+    const int64_t sample = sample_elements();
+    packed_ = whole && sample < (is_long ? lanes : 4 * lanes) && sample % lanes != 0;
+    block_rows_ = is_long && !packed_ ? int64_t(std::sqrt(reach_ + 1)) : 0;
     sample_rows_ = packed_ ? channels_ : channels_ + reach_;
     samples_ = whole ? std::clamp(rows / sample_rows_, int64_t{1}, shape_.outer) : 1;
     column_tiles_ = ceil_div(shape_.inner, columns_);
@@ -58,14 +62,21 @@ class LrnTiling {
   // do not exist. Short samples would leave vectors part empty, and are packed without such rows.
   bool is_packed() const { return packed_; }
   int64_t pitch() const { return columns_; }
+  int64_t sample_elements() const { return shape_.channels * shape_.inner; }
   int64_t image_elements() const {
     return ((samples_ - 1) * sample_rows_ + channels_ + 2 * reach_) * columns_;
   }
 
-  // The part of the image from `above` rows before the tile's first to `below` after its last.
+  // Long windows share the sums of blocks of this many rows, and so cost the root of their size.
+  // Zero if windows add up their own rows.
+  int64_t block_rows() const { return block_rows_; }
+
+  // The part of the image that for_runs covers.
   std::pair<int64_t, int64_t> image_range(const LrnTile& tile, int64_t above, int64_t below) const {
     const int64_t rows = (tile.samples - 1) * sample_rows_ + tile.channels;
-    return {(reach_ - above) * columns_, (reach_ + rows + below) * columns_};
+    const int64_t up = std::min(above, tile.channel);
+    const int64_t down = std::min(below, shape_.channels - tile.channel - tile.channels);
+    return {(reach_ - up) * columns_, (reach_ + rows + down) * columns_};
   }
 
   // Calls body(index in the tensor, index in the image, count) on each contiguous run of the tile,
@@ -98,10 +109,11 @@ class LrnTiling {
   }
 
  private:
-  static constexpr int64_t kTileBytes = 32 << 10;
+  static constexpr int64_t kTileBytes = 32 << 10, kLongWindow = 12;
 
   Shape shape_;
   int64_t reach_, samples_, channels_, columns_, sample_rows_, column_tiles_, channel_tiles_;
+  int64_t block_rows_;
   bool packed_;
 };
 

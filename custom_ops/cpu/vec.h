@@ -85,6 +85,22 @@ class Vec {
   explicit ORTACT_INLINE Vec(Vec<S, kParts, kOtherShort> other)
       : Vec(build([&](int i) ORTACT_LAMBDA { return other.parts[i]; })) {}
 
+  // Between float and double, with the same lanes.
+  template <int kTwice, std::enable_if_t<kTwice == 2 * kParts, int> = 0>
+  explicit ORTACT_INLINE Vec(Vec<double, kTwice> wide)
+      : Vec(build([&](int i) ORTACT_LAMBDA {
+          const hn::Half<Tag> half;
+          return hn::Combine(Tag(), hn::DemoteTo(half, wide.parts[2 * i + 1]),
+                             hn::DemoteTo(half, wide.parts[2 * i]));
+        })) {}
+
+  template <int kHalf, std::enable_if_t<2 * kHalf == kParts, int> = 0>
+  explicit ORTACT_INLINE Vec(Vec<float, kHalf> narrow)
+      : Vec(build([&](int i) ORTACT_LAMBDA {
+          return i % 2 ? hn::PromoteUpperTo(Tag(), narrow.parts[i / 2])
+                       : hn::PromoteLowerTo(Tag(), narrow.parts[i / 2]);
+        })) {}
+
 // Defines a function of the parts, for which `i` counts.
 #define ORTACT_PARTWISE(Result, signature, ...)                             \
   friend ORTACT_INLINE Result signature {                                   \

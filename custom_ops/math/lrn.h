@@ -81,12 +81,12 @@ class LrnFormula {
     return lowest >= lowest_sum_ && highest <= highest_sum_;
   }
 
- private:
   template <class V>
   ORTACT_MATH V denominator(V sum) const {
     return mul_add(sum, V(scale_), V(bias_));
   }
 
+ private:
   S bias_, scale_, exponent_head_, exponent_rest_, coupling_, lowest_sum_, highest_sum_;
   bool three_quarters_;
 };

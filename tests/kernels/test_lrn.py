@@ -154,3 +154,9 @@ def test_long_windows_in_several_tiles(kernels, dtype, shape, size, before):
     x = normal(shape, dtype, scale=8)
     x.view(-1)[::1009] = 1e4  # would cancel in a sum that subtracts
     check(kernels, x, size=size, before=before, alpha=0.3)
+
+
+@pytest.mark.parametrize(("shape", "size"), [((2, 96, 2000), 33), ((10_000, 30), 29)], ids=str)
+def test_a_steep_power_of_a_long_window(kernels, shape, size):
+    x = normal(shape, torch.float32, scale=8)
+    check(kernels, x, size=size, alpha=5.0, beta=1.5)
