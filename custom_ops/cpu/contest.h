@@ -169,31 +169,23 @@ struct Contest {
     const int64_t rivals = groups, step = width * V::kLanes;
     const int64_t most_rows = kBlock / (rivals * step);
     constexpr int64_t kRoom = kBlock + V::kLanes * V::kLanes + Pair::kLanes;
-    alignas(64) S flat[kRoom], inputs[kRoom], outputs[kRoom];
-    const auto write = [&](const S* from, int64_t length, T* to, int64_t count) ORTACT_LAMBDA {
-      transpose<true>(from, length, flat);
-      for (int64_t i = 0; i < count; i += Pair::kLanes) {
-        Pair::prefetch(to + i, count);
-        Pair::load(flat + i).store(to + i, count - i);
-      }
-    };
+    alignas(64) S biased[kRoom], inputs[kRoom], outputs[kRoom];
     for (int64_t first = begin; first < end; first += most_rows * step) {
       const int64_t count = std::min(most_rows * step, end - first);
       const int64_t length = ceil_div(count, step) * self.width;  // of a lane's outputs
-      BiasCursor<T> bias = self.bias_at(first * rivals);
-      for (int64_t i = 0; i < length * rivals * V::kLanes; i += Pair::kLanes) {
-        Pair::prefetch(self.x + first * rivals + i, count * rivals);
-        self.load_pair<false>(first * rivals + i, count * rivals - i, self.table, bias)
-            .store(flat + i);
-      }
-      transpose<false>(flat, length * rivals, inputs);
-      if (self.dy) {
-        for (int64_t i = 0; i < length * V::kLanes; i += V::kLanes) {
-          V::prefetch(self.dy + first + i, count);
-          V::load(self.dy + first + i, count - i).store(flat + i);
+      if (self.table) {
+        BiasCursor<T> bias = self.bias_at(first * rivals);
+        for (int64_t i = 0; i < count * rivals; i += Pair::kLanes) {
+          Pair::prefetch(self.x + first * rivals + i, count * rivals);
+          self.load_pair<false>(first * rivals + i, count * rivals - i, true, bias)
+              .store(biased + i);
         }
-        transpose<false>(flat, length, outputs);
+        rows_to_lanes(biased, count * rivals, length * rivals, inputs, 0);
+      } else {
+        rows_to_lanes(self.x + first * rivals, count * rivals, length * rivals, inputs,
+                      count * rivals);
       }
+      if (self.dy) rows_to_lanes(self.dy + first, count, length, outputs, count);
       for (int64_t row = 0; row < length * V::kLanes; row += step) {
         for (int64_t i = row; i < row + step; i += V::kLanes) {
           S* const rival = inputs + row * (rivals - 1) + i;
@@ -204,8 +196,8 @@ struct Contest {
                   : maximum(rivals, candidate).store(outputs + i);
         }
       }
-      self.dy ? write(inputs, length * rivals, y + first * rivals, count * rivals)
-              : write(outputs, length, y + (first - begin), count);
+      self.dy ? lanes_to_rows(inputs, length * rivals, y + first * rivals, count * rivals)
+              : lanes_to_rows(outputs, length, y + (first - begin), count);
     }
   }
 

@@ -41,21 +41,41 @@ ORTACT_INLINE void transpose_square(V* v) {
   }
 }
 
-// [lanes, length] to [length, lanes], or back. Both buffers need a spare square at their ends.
-template <bool kBack, class S>
-HWY_NOINLINE void transpose(const S* from, int64_t length, S* to) {
+// Gives each lane one of the rows of `length` elements at `from`: [lanes, length] becomes
+// [length, lanes]. Elements from `count` on read as zero. `to` needs room for a spare square. The
+// rows that lie `ahead` elements on are fetched meanwhile.
+template <class T, class S>
+HWY_NOINLINE void rows_to_lanes(const T* from, int64_t count, int64_t length, S* to,
+                                int64_t ahead) {
+  using V = Vec<S>;
+  for (int64_t at = 0; at < length; at += V::kLanes) {
+    V v[V::kLanes];
+    ORTACT_UNROLL
+    for (int i = 0; i < V::kLanes; ++i) {
+      V::prefetch(from, ahead + (at + i) * V::kLanes);
+      v[i] = V::load(from + i * length + at, count - i * length - at);
+    }
+    transpose_square(v);
+    ORTACT_UNROLL
+    for (int i = 0; i < V::kLanes; ++i) v[i].store(to + (at + i) * V::kLanes);
+  }
+}
+
+// The reverse, which writes `count` elements and reads the spare square.
+template <class T, class S>
+HWY_NOINLINE void lanes_to_rows(const S* from, int64_t length, T* to, int64_t count) {
   using V = Vec<S>;
   // The last square comes first, so that the others overwrite its surplus.
   for (int64_t at = (length - 1) / V::kLanes * V::kLanes; at >= 0; at -= V::kLanes) {
-    const auto index = [&](int i, bool is_long) ORTACT_LAMBDA {
-      return is_long ? i * length + at : (at + i) * V::kLanes;
-    };
     V v[V::kLanes];
     ORTACT_UNROLL
-    for (int i = 0; i < V::kLanes; ++i) v[i] = V::load(from + index(i, !kBack));
+    for (int i = 0; i < V::kLanes; ++i) v[i] = V::load(from + (at + i) * V::kLanes);
     transpose_square(v);
     ORTACT_UNROLL
-    for (int i = 0; i < V::kLanes; ++i) v[i].store(to + index(i, kBack));
+    for (int i = 0; i < V::kLanes; ++i) {
+      V::prefetch(to, count + (at + i) * V::kLanes);
+      v[i].store(to + i * length + at, count - i * length - at);
+    }
   }
 }
 
