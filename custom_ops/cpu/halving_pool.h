@@ -2,11 +2,9 @@
 // completes the 2 × 2 block at its corner, and carries the rest to the right and downwards.
 #pragma once
 
-#include <atomic>
-
+#include "cpu/backend.h"
 #include "cpu/knockout.h"
 #include "cpu/pool_steps.h"
-#include "cpu/tasks.h"
 
 namespace ortact::cpu::ORTACT_ISA {
 
@@ -31,28 +29,10 @@ class HalvingPoolGrad {
     dy_ahead_ = (bands_ > 1 ? band_ : planes * job.rows.windows) * dy_line_;
   }
 
+  int64_t tiles() const { return job_.outer * bands_; }
+  int64_t tile_elements() const { return 2 * band_ * line_; }
+
   // Returns false, with the result unfinished, if X may hold a NaN.
-  bool run(const Workers& workers) const {
-    std::atomic<bool> is_valid = true;
-    for_ranges(workers, job_.outer * bands_, 2 * band_ * line_, 1, [&](int64_t begin, int64_t end) {
-      if (is_valid && !run(begin, end)) is_valid = false;
-    });
-    return is_valid;
-  }
-
- private:
-  static constexpr int64_t kBandElements = 8192 / sizeof(T);
-  // With a side of 3, each band repeats a row of windows.
-  static constexpr int64_t kLeastBand = kSide == 3 ? 4 : 1;
-
-  // Some rows of blocks. Rows of X are told by their distance from the start of the plane.
-  struct Band {
-    const T *x, *dy;
-    T* y;
-    int64_t top, blocks, windows;  // where the walk starts, and how far each of the two goes
-    int64_t first_written;
-  };
-
   HWY_NOINLINE bool run(int64_t begin, int64_t end) const {
     const math::PoolAxis& rows = job_.rows;
     const int64_t chain_size = kSide == 3 ? 2 * band_ : 0, carried = steps_.chains() * chain_size;
@@ -78,6 +58,19 @@ class HalvingPoolGrad {
     }
     return !total.has_nan();
   }
+
+ private:
+  static constexpr int64_t kBandElements = 8192 / sizeof(T);
+  // With a side of 3, each band repeats a row of windows.
+  static constexpr int64_t kLeastBand = kSide == 3 ? 4 : 1;
+
+  // Some rows of blocks. Rows of X are told by their distance from the start of the plane.
+  struct Band {
+    const T *x, *dy;
+    T* y;
+    int64_t top, blocks, windows;  // where the walk starts, and how far each of the two goes
+    int64_t first_written;
+  };
 
   // The first of the rows' first maxima is the window's. Returns the sum of the candidates,
   // which is NaN if one of them is.
@@ -137,19 +130,5 @@ class HalvingPoolGrad {
   int64_t blocks_, band_, bands_;  // rows of blocks in a plane and in a band; bands in a plane
   int64_t ahead_, dy_ahead_;
 };
-
-// Returns whether it did the job: not for other pools, nor if X may hold a NaN.
-template <class T>
-bool halving_pool_grad(const MaxPoolJob& job, const Workers& workers) {
-  const auto run = [&](auto side) {
-    for (const math::PoolAxis& axis : {job.rows, job.columns})
-      if (axis.kernel != side || axis.stride.value() != 2 || axis.pad > 1) return false;
-    if (WindowSteps<Arithmetic<T>, side>::windows_per_step(job.inner) <= 1)
-      return HalvingPoolGrad<T, side, ChannelSteps>(job).run(workers);
-    if constexpr (kHasQuickPick) return HalvingPoolGrad<T, side, WindowSteps>(job).run(workers);
-    return false;
-  };
-  return run(std::integral_constant<int, 2>{}) || run(std::integral_constant<int, 3>{});
-}
 
 }  // namespace ortact::cpu::ORTACT_ISA

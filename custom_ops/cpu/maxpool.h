@@ -3,7 +3,10 @@
 // exist add their dY to a second image.
 #pragma once
 
+#include <atomic>
+
 #include "cpu/halving_pool.h"
+#include "cpu/small_planes.h"
 #include "cpu/tasks.h"
 #include "cpu/vec.h"
 #include "math/maximum.h"
@@ -114,10 +117,30 @@ class MaxPoolGrad {
   int64_t bands_;
 };
 
+// Returns whether it did the job: not for other pools, nor if X may hold a NaN.
+template <class T, int kSide>
+bool halving_pool_grad(const MaxPoolJob& job, const Workers& workers) {
+  for (const math::PoolAxis& axis : {job.rows, job.columns})
+    if (axis.kernel != kSide || axis.stride.value() != 2 || axis.pad > 1) return false;
+  const auto run = [&](const auto& kernel) -> bool {
+    std::atomic<bool> is_valid = true;
+    for_ranges(workers, kernel.tiles(), kernel.tile_elements(), 1, [&](int64_t begin, int64_t end) {
+      if (is_valid && !kernel.run(begin, end)) is_valid = false;
+    });
+    return is_valid;
+  };
+  if (const SmallPlanesGrad<T, kSide> small(job); small.is_suitable()) return run(small);
+  if (WindowSteps<Arithmetic<T>, kSide>::windows_per_step(job.inner) <= 1)
+    return run(HalvingPoolGrad<T, kSide, ChannelSteps>(job));
+  if constexpr (kHasQuickPick) return run(HalvingPoolGrad<T, kSide, WindowSteps>(job));
+  return false;
+}
+
 inline void maxpool_grad(const MaxPoolJob& job, const Workers& workers) {
   with_element_type(job.type, [&](auto element) {
-    if (halving_pool_grad<decltype(element)>(job, workers)) return;
-    const MaxPoolGrad<decltype(element)> kernel(job);
+    using T = decltype(element);
+    if (halving_pool_grad<T, 2>(job, workers) || halving_pool_grad<T, 3>(job, workers)) return;
+    const MaxPoolGrad<T> kernel(job);
     for_ranges(workers, kernel.tiles(), kernel.tile_elements(), 1,
                [&](int64_t begin, int64_t end) { kernel.run(begin, end); });
   });

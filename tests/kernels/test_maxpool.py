@@ -77,3 +77,13 @@ def test_a_halving_pool_finds_one_special_value(kernels, dtype, special, side, c
         x = normal([3, 17, 41, 91], dtype)
         x[0, 0, 1, 1], x[place] = -math.inf, special
         check(kernels, x, [side] * 2, [2, 2], [0, 0], channels_last)
+
+
+@pytest.mark.parametrize(("side", "pad", "ceil_mode"), [(2, 0, False), (3, 0, True), (3, 1, False)])
+@pytest.mark.parametrize("plane", [(3, 3), (7, 7), (23, 11), (30, 4)], ids=str)
+def test_a_halving_pool_over_many_small_planes(kernels, dtype, plane, side, pad, ceil_mode):
+    x = normal([3, 501, *plane], dtype, scale=2).round()
+    x[x < 0] = -math.inf
+    check(kernels, x, [side] * 2, [2, 2], [pad] * 2, False, ceil_mode)
+    x[-1, -1, 1, 1] = math.nan
+    check(kernels, x, [side] * 2, [2, 2], [pad] * 2, False, ceil_mode)
