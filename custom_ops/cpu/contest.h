@@ -4,22 +4,10 @@
 #include <algorithm>
 
 #include "cpu/bias.h"
+#include "cpu/rivals.h"
 #include "cpu/transpose.h"
-#include "math/maximum.h"
 
 namespace ortact::cpu::ORTACT_ISA {
-
-// Calls body(j) for j in [first, rivals). With a std::integral_constant, they stay in registers.
-template <class Count, class Body>
-ORTACT_INLINE void for_rivals(int64_t first, Count rivals, Body body) {
-  if constexpr (std::is_integral_v<Count>) {
-#pragma GCC unroll 4
-    for (int64_t j = first; j < rivals; ++j) body(j);
-  } else {
-    ORTACT_UNROLL
-    for (int64_t j = first; j < Count::value; ++j) body(j);
-  }
-}
 
 template <class T>
 struct Contest {
@@ -43,13 +31,6 @@ struct Contest {
   // Ranges are quickest if they are multiples of this.
   int64_t granule() const { return width <= V::kLanes ? width * V::kLanes : Pair::kLanes; }
 
-  template <class Count, class Candidate>
-  static ORTACT_INLINE auto maximum(Count rivals, Candidate candidate) {
-    auto best = candidate(0);
-    for_rivals(1, rivals, [&](int64_t j) ORTACT_LAMBDA { best = larger(best, candidate(j)); });
-    return best;
-  }
-
  private:
   static constexpr int64_t kBlock = 8192 / sizeof(S);  // elements of X that are transposed at once
   static constexpr int64_t kAhead = 4096 / sizeof(T);
@@ -66,21 +47,6 @@ struct Contest {
     if (width <= V::kLanes) return wide_rows<V, 0, kBias, kGradient>(begin, end, y);
     groups == 2 ? wide_rows<Pair, 2, kBias, kGradient>(begin, end, y)
                 : wide_rows<Pair, 0, kBias, kGradient>(begin, end, y);
-  }
-
-  // emit(j, share) stores a candidate's gradient.
-  template <class Count, class W, class Candidate, class Emit>
-  static ORTACT_INLINE void gradient(Count rivals, W upstream, Candidate candidate, Emit emit) {
-    // Places are counted in floating point, exactly up to 2^24.
-    W best = candidate(0), winner = 0, place = 0;
-    for_rivals(1, rivals, [&](int64_t j) ORTACT_LAMBDA {
-      math::challenge(candidate(j), place = place + 1, best, winner);
-    });
-    place = 0;
-    for_rivals(0, rivals, [&](int64_t j) ORTACT_LAMBDA {
-      emit(j, select(winner == place, upstream, W(0)));
-      place = place + 1;
-    });
   }
 
   // Vectors lie along the rows. kGroups is 0 if only known at run time.
@@ -114,12 +80,12 @@ struct Contest {
           continue;
         }
         W::prefetch(self.dy + i, kAhead);
-        gradient(rivals, W::load_unordered(self.dy + i, readable), candidate,
-                 [&](int64_t j, W share) ORTACT_LAMBDA {
-                   T* to = y + i + skipped + j * self.width;
-                   W::prefetch(to, ahead);
-                   share.store_unordered(to, last - i);
-                 });
+        maximum_gradient(rivals, W::load_unordered(self.dy + i, readable), candidate,
+                         [&](int64_t j, W share) ORTACT_LAMBDA {
+                           T* to = y + i + skipped + j * self.width;
+                           W::prefetch(to, ahead);
+                           share.store_unordered(to, last - i);
+                         });
       }
       first = std::exchange(row_end, row_end + self.width);
       if (kBias) bias.skip((rivals - 1) * self.bias_step);
@@ -150,8 +116,8 @@ struct Contest {
         maximum(rivals, candidate).store(y + (i - begin), end - i);
         continue;
       }
-      gradient(rivals, V::load(self.dy + i, end - i), candidate,
-               [&](int64_t j, V share) ORTACT_LAMBDA { v[j] = share; });
+      maximum_gradient(rivals, V::load(self.dy + i, end - i), candidate,
+                       [&](int64_t j, V share) ORTACT_LAMBDA { v[j] = share; });
       if constexpr (kComesSorted) {
         Pair::join(v[0], v[1]).store_unordered(y + first, count);
         continue;
@@ -192,7 +158,7 @@ struct Contest {
           const auto candidate = [&](int64_t j) ORTACT_LAMBDA { return V::load(rival + j * step); };
           const auto emit = [&](int64_t j, V share)
                                 ORTACT_LAMBDA { share.store(rival + j * step); };
-          self.dy ? gradient(rivals, V::load(outputs + i), candidate, emit)
+          self.dy ? maximum_gradient(rivals, V::load(outputs + i), candidate, emit)
                   : maximum(rivals, candidate).store(outputs + i);
         }
       }

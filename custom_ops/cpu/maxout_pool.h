@@ -40,7 +40,7 @@ class MaxoutPool {
         for (int64_t at = 0; at < kept; at += V::kLanes) {
           const auto candidate = [&](int64_t j)
                                      ORTACT_LAMBDA { return V::load(from + j * line + at); };
-          Contest<T>::maximum(size, candidate).store(wide + i * kept + at);
+          maximum(size, candidate).store(wide + i * kept + at);
         }
         if (++row == rows_) row = 0, from += spare;
       }
