@@ -98,3 +98,10 @@ def test_a_pool_over_many_small_planes(kernels, dtype, side, size, strided):
     want = pytorch_maxout(arithmetic(x) + along(bias, 1, 4), 3, 1, strided)
     got = kernels("BiasMaxoutPool", x, bias, groups=3, size=size, strided=strided)
     assert_same(got, torch.nn.functional.max_pool2d(want, size).to(dtype))
+
+
+@pytest.mark.parametrize("strided", [0, 1])
+@pytest.mark.parametrize("shape", [(3, 70_002, 1), (2, 20_002, 3), (2, 2048, 49)], ids=str)
+def test_a_bias_too_large_to_spell_out(kernels, dtype, shape, strided):
+    x = normal(shape, dtype, scale=2).round()
+    check(kernels, x, normal([shape[1]], dtype, 1), groups=2, axis=1, strided=strided)
