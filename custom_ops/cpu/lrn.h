@@ -27,8 +27,8 @@ class Lrn {
         y_(static_cast<T*>(job.y)),
         formula_(job.window),
         wide_formula_(job.window),
-        tiling_(job, sizeof(S), V::kLanes),
-        has_wide_sums_(needs_wide_sums(job)) {}
+        has_wide_sums_(kCanWiden && needs_wide_sums(job)),
+        tiling_(job, sizeof(S), V::kLanes, has_wide_sums_ ? kLongWideWindow : kLongWindow) {}
 
   const LrnTiling& tiling() const { return tiling_; }
 
@@ -61,12 +61,17 @@ class Lrn {
   template <Summing kWay>
   using Way = std::integral_constant<Summing, kWay>;
 
+  // Half types do not need wider sums, and double has none.
+  static constexpr bool kCanWiden = std::is_same_v<T, float>;
+  // Blocks pay sooner for wide sums, which convert each row that they read.
+  static constexpr int64_t kLongWindow = 12, kLongWideWindow = 9;
+
   // The power magnifies the error of m by beta, and in the gradient by beta + 1, for each term of a
   // window. Below these measured limits, sums in float keep the results within 8 and 16 ulp.
   static bool needs_wide_sums(const LrnJob& job) {
     const double root = std::sqrt(job.window.before + job.window.after + 1);
     const double beta = std::abs(job.window.beta);
-    return job.dy ? (beta + 1) * root > 5 : beta * beta * root > 5.8;
+    return job.dy ? (beta + 1) * root > 4.5 : beta * beta * root > 5.8;
   }
 
   // Calls body(kThreeQuarters, the way of summing, a vector of the sums' type).
@@ -78,7 +83,7 @@ class Lrn {
         tiling_.block_rows() ? body(exponent, Way<Summing::kBlocks>{}, sum)
                              : body(exponent, Way<Summing::kRows>{}, sum);
       };
-      if constexpr (std::is_same_v<T, float>) {
+      if constexpr (kCanWiden) {
         if (has_wide_sums_) return choose_way(Wide(0));
       }
       choose_way(V(0));
@@ -203,8 +208,8 @@ class Lrn {
   T* y_;
   math::LrnFormula<S> formula_;
   math::LrnFormula<double> wide_formula_;
-  LrnTiling tiling_;
   bool has_wide_sums_;
+  LrnTiling tiling_;
 };
 
 inline void lrn(const LrnJob& job, const Workers& workers) {

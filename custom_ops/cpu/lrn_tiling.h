@@ -18,7 +18,7 @@ struct LrnTile {
 
 class LrnTiling {
  public:
-  LrnTiling(const LrnJob& job, int64_t element_bytes, int64_t lanes)
+  LrnTiling(const LrnJob& job, int64_t element_bytes, int64_t lanes, int64_t long_window)
       : shape_(job.shape), reach_(job.window.before + job.window.after) {
     const int64_t capacity = kTileBytes / element_bytes;
     const int64_t halo = job.dy ? 2 * reach_ : reach_;
@@ -30,7 +30,7 @@ class LrnTiling {
     const int64_t rows = capacity / columns_;
     channels_ = even_part(shape_.channels, std::max(tall, rows - reach_));
     const bool whole = columns_ == shape_.inner && channels_ == shape_.channels;
-    const bool is_long = reach_ + 1 >= kLongWindow;
+    const bool is_long = reach_ + 1 >= long_window;
     const int64_t sample = sample_elements();
     packed_ = whole && sample < (is_long ? lanes : 4 * lanes) && sample % lanes != 0;
     block_rows_ = is_long && !packed_ ? int64_t(std::sqrt(reach_ + 1)) : 0;
@@ -109,7 +109,7 @@ class LrnTiling {
   }
 
  private:
-  static constexpr int64_t kTileBytes = 32 << 10, kLongWindow = 12;
+  static constexpr int64_t kTileBytes = 32 << 10;
 
   Shape shape_;
   int64_t reach_, samples_, channels_, columns_, sample_rows_, column_tiles_, channel_tiles_;
