@@ -11,6 +11,10 @@ namespace {
 template <class T>
 constexpr int kPacksPerThread = sizeof(T) == 8 ? 1 : 2;
 
+// With a bias. In a loop, float64's coefficients would take too many registers.
+template <class T>
+constexpr int kMostTurns = sizeof(T) == 8 ? 1 : 2;
+
 template <class T>
 struct Operands {
   const T *x, *other;  // dY or the residual
@@ -20,31 +24,33 @@ struct Operands {
   // Elements [head, tail) are y's whole, aligned packs.
   int64_t head, tail, size;
   bool inputs_aligned;
+  // Of fused forms: a thread's packs lie a block's width apart, and may all have the same biases.
+  int turns;
+  bool bias_repeats;
 };
 
 template <class T, int kLanes, int kOrder, bool kFused>
 struct Elements {
   using P = Pack<T, kLanes>;
   P x, other;
-  int64_t index;
 
   template <class Load>
   ORTACT_MATH void read(const Operands<T>& operands, int64_t i, Load load) {
     x = load(operands.x + i);
     if (kOrder > 0 || (kFused && operands.other)) other = load(operands.other + i);
-    index = i;
   }
 
   template <class Formula>
-  ORTACT_MATH P compute(const Operands<T>& operands, const Formula& formula) const {
+  ORTACT_MATH P compute(const Operands<T>& operands, const Value<T>* bias,
+                        const Formula& formula) const {
     Value<T> v[kLanes];
     const auto update = [&](auto step) {
       ORTACT_UNROLL
       for (int k = 0; k < kLanes; ++k) v[k] = step(k);
     };
-    const auto add = [&](const P& addend) { update([&](int k) { return v[k] + addend[k]; }); };
+    const auto add = [&](const auto& addend) { update([&](int k) { return v[k] + addend[k]; }); };
     update([&](int k) { return x[k]; });
-    if (kFused && operands.bias) add(operands.bias.template run<P>(index));
+    if (kFused && operands.bias) add(bias);
     if constexpr (kOrder == 0) {
       if (kFused && operands.other && operands.residual_first) add(other);
       update([&](int k) { return formula.value(v[k]); });
@@ -59,30 +65,35 @@ struct Elements {
 template <class T, int kOrder, bool kFused, class Formula>
 __global__ void __launch_bounds__(kThreads)
     activation(const Operands<T> operands, const Formula formula) {
-  constexpr int kLanes = kPackLanes<T>, kPacks = kPacksPerThread<T>, kStep = kThreads * kLanes;
-  const int64_t first =
-      operands.head + reversed_block_index() * (kPacks * kStep) + threadIdx.x * kLanes;
+  constexpr int kLanes = kPackLanes<T>, kPacks = kPacksPerThread<T>;
+  constexpr bool kLoops = kFused && kMostTurns<T> > 1;
+  const int turns = kLoops ? operands.turns : 1, step = (kFused ? blockDim.x : kThreads) * kLanes;
+  const int64_t start = operands.head + reversed_block_index() * (turns * kPacks * step);
+  const int count = int(min(operands.tail - start, int64_t(turns * kPacks * step)));
+  Value<T> bias[kLanes];
 
-  // A thread past the end repeats its first pack's loads, which keeps them free of branches.
-  if (first < operands.tail) {
+  ORTACT_ROLLED
+  for (int first = threadIdx.x * kLanes; first < count; first += kPacks * step) {
+    // A thread past the end repeats its first pack, which keeps the loads free of branches.
+    const auto index = [&](int p) {
+      return start + (first + p * step < count ? first + p * step : first);
+    };
     Elements<T, kLanes, kOrder, kFused> packs[kPacks];
     const auto read = [&](auto load) {
-      ORTACT_UNROLL
-      for (int p = 0; p < kPacks; ++p) {
-        packs[p].read(operands, first + p * kStep < operands.tail ? first + p * kStep : first,
-                      load);
-      }
+      unrolled<kPacks>([&](int p) { packs[p].read(operands, index(p), load); });
     };
     if (operands.inputs_aligned) {
       read([](const T* from) { return Pack<T>::load_aligned(from); });
     } else {
       read([](const T* from) { return Pack<T>::generate([&] { return *from++; }); });
     }
-    ORTACT_UNROLL
-    for (int p = 0; p < kPacks; ++p) {
-      const Pack<T> result = packs[p].compute(operands, formula);
-      if (first + p * kStep < operands.tail) result.store_aligned(operands.y + first + p * kStep);
-    }
+    unrolled<kPacks>([&](int p) {
+      if (kFused && operands.bias && (!operands.bias_repeats || (p == 0 && first < step)))
+        operands.bias.template look_up<kLanes>(operands.bias.locate(index(p)), bias);
+      const Pack<T> result = packs[p].compute(operands, bias, formula);
+      if (first + p * step < count) result.store_aligned(operands.y + index(p));
+    });
+    if (!kLoops) break;
   }
 
   if (blockIdx.x == 0) {
@@ -91,7 +102,8 @@ __global__ void __launch_bounds__(kThreads)
     if (i >= operands.size) return;
     Elements<T, 1, kOrder, kFused> edge;
     edge.read(operands, i, [](const T* from) { return Pack<T, 1>::load_aligned(from); });
-    edge.compute(operands, formula).store_aligned(operands.y + i);
+    if (kFused && operands.bias) operands.bias.template look_up<1>(operands.bias.locate(i), bias);
+    edge.compute(operands, bias, formula).store_aligned(operands.y + i);
   }
 }
 
@@ -109,10 +121,15 @@ void run(const ActivationJob& job, const Stream& stream) {
     const int64_t packs = (size - head) / kLanes;
     const bool aligned =
         misalignment(x) == misalignment(y) && (!other || misalignment(other) == misalignment(y));
+    const ChannelBias<T> bias(job);
+    const int period = bias && bias.period() <= kThreads ? int(bias.period()) : 0;
+    const int threads = period ? kThreads / period * period : kThreads;
+    const int turns = bias ? turns_for(packs / kPacksPerThread<T>, kMostTurns<T>) : 1;
     const Operands<T> operands{
-        x,    other,  y, ChannelBias<T>(job), job.residual_first, head, head + packs * kLanes,
-        size, aligned};
-    const Grid grid{std::max<int64_t>(1, ceil_div(packs, kThreads * kPacksPerThread<T>))};
+        x,    other,   y,     bias,       job.residual_first, head, head + packs * kLanes,
+        size, aligned, turns, period != 0};
+    const Grid grid{std::max<int64_t>(1, ceil_div(packs, threads * turns * kPacksPerThread<T>)),
+                    threads};
     with_activation<Arithmetic<T>>(job, [&](auto formula, auto order, auto fused) {
       launch(activation<T, decltype(order)::value, decltype(fused)::value, decltype(formula)>, grid,
              stream, operands, formula);

@@ -16,7 +16,6 @@ ORTACT_UNARY(reciprocal, "rcp.approx.ftz.f32")
 ORTACT_UNARY(rsqrt, "rsqrt.approx.ftz.f32")
 ORTACT_UNARY(log2, "lg2.approx.ftz.f32")
 ORTACT_UNARY(exp2, "ex2.approx.ftz.f32")
-ORTACT_UNARY(gradual_exp2, "ex2.approx.f32")
 #undef ORTACT_UNARY
 
 // NaN if either is NaN.
@@ -38,11 +37,40 @@ ORTACT_MATH float smaller(float a, float b) {
 #endif
 }
 
-// Keeps an address in a register. Left alone, the compiler derives it anew at every access.
+template <class Word>
+ORTACT_MATH void store(Word* global, Word word) {
+  *global = word;
+}
+
+// The compiler splits some wide stores into words, each of which writes parts of many sectors.
+ORTACT_MATH void store(uint4* global, uint4 v) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(global)),
+               "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+
+// Into the L2 cache.
+ORTACT_MATH void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+// These hide how a value came about. Left alone, the compiler derives an address anew at every
+// access, in several instructions.
 ORTACT_MATH void* pin_shared(void* pointer) {
   auto address = uint32_t(__cvta_generic_to_shared(pointer));
   asm volatile("" : "+r"(address));
   return __cvta_shared_to_generic(address);
+}
+
+template <class T>
+ORTACT_MATH T* pin_global(T* pointer) {
+  asm volatile("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+ORTACT_MATH int pin(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 }  // namespace ortact::cuda::instruction

@@ -5,6 +5,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -19,7 +20,11 @@ inline constexpr int kSharedBytes = 48 << 10;
 
 inline constexpr char kTooLarge[] = "the tensor is too large for one launch";
 
-inline int whole_warps(int threads) { return int(ceil_div(threads, 32)) * 32; }
+// How many pieces of work a thread takes in turn, to repay its preparation, without leaving the
+// device short of threads.
+inline int turns_for(int64_t pieces, int most) {
+  return int(std::clamp<int64_t>(pieces >> 19, 1, most));
+}
 
 inline void check(cudaError_t error) {
   if (error != cudaSuccess)

@@ -1,9 +1,9 @@
 // LRN and its gradient: the first kernel that suits the job takes it.
+#include "cuda/lrn/columns.cuh"
 #include "cuda/lrn/few.cuh"
 #include "cuda/lrn/five_first.cuh"
 #include "cuda/lrn/five_last.cuh"
-#include "cuda/lrn/segments.cuh"
-#include "cuda/lrn/walk.cuh"
+#include "cuda/lrn/lanes.cuh"
 
 namespace ortact::cuda {
 namespace {
@@ -12,38 +12,57 @@ namespace {
 template <class T>
 __global__ void lrn_by_definition(const __grid_constant__ LrnJob job) {
   const int64_t index = thread_index();
-
   if (index < job.shape.size()) redo_in_double(job, index, 1, static_cast<T*>(job.y) + index, 1);
+}
+
+// The power magnifies the rounding of a window's sum, and the gradient adds that up over a window.
+// Up to these measured limits, float arithmetic keeps the results within 8 and 16 ulp.
+bool needs_double(const LrnJob& job) {
+  const int64_t terms = std::min(job.window.before + job.window.after + 1, job.shape.channels);
+  const double root = std::sqrt(terms), beta = std::abs(job.window.beta);
+  return job.dy ? (beta + 1) * root > 6 : beta * beta * root > 5.8;
 }
 
 template <class T, bool kGradient>
 void choose_kernel(const LrnJob& job, const Stream& stream) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (needs_double(job)) return choose_kernel<PreciseFloat, kGradient>(job, stream);
+  }
   const LrnOperands<T> operands(job);
-  if constexpr (sizeof(T) < 8) {
-    if (operands.is_five() && operands.zeros_can_pad() && tensors_are_aligned(job)) {
+  if constexpr (!kInDouble<T>) {
+    if (operands.is_five() && operands.zeros_can_pad()) {
       if (try_channels_last<T, kGradient>(operands, stream)) return;
       if (try_channels_first<T, kGradient>(operands, stream)) return;
     }
   }
-  if (try_few<T, kGradient>(operands, stream)) return;
-  // A walk must first fill its histories, which only many channels or a short window repay.
-  const int64_t channels = job.shape.channels, reach = job.window.before + job.window.after;
-  if (operands.is_five()) {
-    if (channels > 24 && try_walk<T, kGradient, true>(operands, stream)) return;
-  } else if (channels > (sizeof(T) == 2 && !kGradient ? 48 : 128) &&
-             reach <= (kGradient ? 16 : 32)) {
-    if (try_walk<T, kGradient, false>(operands, stream)) return;
+  if (try_lanes<T, kGradient>(operands, stream)) return;
+  if constexpr (!std::is_same_v<T, PreciseFloat>) {
+    if (try_few<T, kGradient>(operands, stream)) return;
   }
-  if (try_segments<T, kGradient>(operands, stream)) return;
+  for (int threads = 256; job.shape.inner >= 8 && threads <= 512; threads *= 2) {
+    if (try_columns<T, kGradient, 32>(operands, threads, stream)) return;
+  }
+  if (try_columns<T, kGradient, 1>(operands, 512, stream)) return;
   launch(lrn_by_definition<T>, {ceil_div(job.shape.size(), kThreads)}, stream, job);
 }
 
 }  // namespace
 
+// The kernels count pixels in 32 bits, so a larger batch goes in slices, each aligned alike.
 void run(const LrnJob& job, const Stream& stream) {
   with_element_type(job.type, [&](auto element) {
     using T = decltype(element);
-    job.dy ? choose_kernel<T, true>(job, stream) : choose_kernel<T, false>(job, stream);
+    const Shape& shape = job.shape;
+    const int64_t samples = std::max<int64_t>((1 << 29) / shape.inner & -kPackLanes<T>, 1);
+    for (int64_t first = 0; first < shape.outer; first += samples) {
+      const int64_t start = first * shape.channels * shape.inner;
+      LrnJob slice = job;
+      slice.shape.outer = std::min(samples, shape.outer - first);
+      slice.x = static_cast<const T*>(job.x) + start;
+      slice.y = static_cast<T*>(job.y) + start;
+      if (job.dy) slice.dy = static_cast<const T*>(job.dy) + start;
+      job.dy ? choose_kernel<T, true>(slice, stream) : choose_kernel<T, false>(slice, stream);
+    }
   });
 }
 

@@ -31,22 +31,24 @@ class Pack {
   using Word = std::conditional_t<kCount == 1 || sizeof(T) != 2, T, uint32_t>;
   static constexpr bool kPaired = sizeof(Word) != sizeof(T);
   static constexpr int kWords = kPaired ? kCount / 2 : kCount;
+  static constexpr int kBytes = kCount * sizeof(T);
+  using Bits = std::conditional_t<kBytes <= 4, std::conditional_t<kBytes == 2, uint16_t, uint32_t>,
+                                  std::conditional_t<kBytes == 8, uint2, uint4>>;
 
  public:
   static constexpr int kLanes = kCount;
 
   static ORTACT_MATH Pack load_aligned(const T* from) {
-    return *reinterpret_cast<const Pack*>(from);
-  }
-  ORTACT_MATH void store_aligned(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
-
-  static ORTACT_MATH Pack load(const T* from) {
-    if (reinterpret_cast<uintptr_t>(from) % sizeof(Pack) == 0) return load_aligned(from);
-    return generate([&] { return *from++; });
+    return bit_cast<Pack>(*reinterpret_cast<const Bits*>(from));
   }
 
-  static ORTACT_MATH Pack broadcast(T element) {
-    return generate([&] { return element; });
+  // For memory that the kernel does not write, so that the load may overtake earlier stores.
+  static ORTACT_MATH Pack load_constant(const T* from) {
+    return bit_cast<Pack>(__ldg(reinterpret_cast<const Bits*>(from)));
+  }
+
+  ORTACT_MATH void store_aligned(T* global) const {
+    instruction::store(reinterpret_cast<Bits*>(global), bit_cast<Bits>(*this));
   }
 
   template <class Next>
@@ -61,21 +63,6 @@ class Pack {
         pack.words_[i] = next();
       }
     }
-    return pack;
-  }
-
-  // The elements of (low, high) from `start` on, which is a constant.
-  static ORTACT_MATH Pack window(const Pack& low, const Pack& high, int start) {
-    return generate([&, lane = start - 1]() mutable {
-      return ++lane < kLanes ? low.element(lane) : high.element(lane - kLanes);
-    });
-  }
-
-  // The whole warp calls this.
-  ORTACT_MATH Pack of_previous_lane() const {
-    Pack pack;
-    ORTACT_UNROLL
-    for (int i = 0; i < kWords; ++i) pack.words_[i] = __shfl_up_sync(~0u, words_[i], 1);
     return pack;
   }
 
@@ -94,14 +81,6 @@ class Pack {
       }
     }
     return pack;
-  }
-
-  ORTACT_MATH T element(int lane) const {
-    if constexpr (kPaired) {
-      return bit_cast<T>(uint16_t(words_[lane / 2] >> lane % 2 * 16));
-    } else {
-      return words_[lane];
-    }
   }
 
   ORTACT_MATH Value<T> operator[](int lane) const {

@@ -14,6 +14,18 @@ ORTACT_MATH void unrolled(Body body) {
   for (int k = 0; k < kCount; ++k) body(k);
 }
 
+// Calls body(std::integral_constant) for `value`, which lies in [kFirst, kLast].
+template <int kFirst, int kLast, class Body>
+ORTACT_MATH void with_constant(int value, Body body) {
+  if constexpr (kFirst == kLast) {
+    body(std::integral_constant<int, kFirst>{});
+  } else {
+    constexpr int kMiddle = (kFirst + kLast) / 2;
+    value <= kMiddle ? with_constant<kFirst, kMiddle>(value, body)
+                     : with_constant<kMiddle + 1, kLast>(value, body);
+  }
+}
+
 template <class S, bool kShortResult>
 struct Real {
   using Scalar = S;
@@ -47,7 +59,6 @@ struct Real {
   friend ORTACT_MATH Real max_number(Real bound, Real a) { return fmax(bound.v, a.v); }
   friend ORTACT_MATH Real min_number(Real bound, Real a) { return fmin(bound.v, a.v); }
   friend ORTACT_MATH Real native_exp2(Real a) { return instruction::exp2(a.v); }
-  friend ORTACT_MATH Real gradual_exp2(Real a) { return instruction::gradual_exp2(a.v); }
   friend ORTACT_MATH Real native_log2(Real a) { return instruction::log2(a.v); }
 
   friend ORTACT_MATH Real larger(Real a, Real b) {
@@ -96,9 +107,21 @@ struct Real {
   }
 };
 
+// A float32 element that is computed in double.
+struct PreciseFloat {
+  float stored;
+
+  PreciseFloat() = default;
+  ORTACT_MATH explicit PreciseFloat(double value) : stored(float(value)) {}
+  ORTACT_MATH explicit operator double() const { return stored; }
+};
+
+template <class T>
+inline constexpr bool kInDouble = sizeof(T) == 8 || std::is_same_v<T, PreciseFloat>;
+
 // The type that stored elements are widened to.
 template <class T>
-using Arithmetic = std::conditional_t<sizeof(T) == 8, double, float>;
+using Arithmetic = std::conditional_t<kInDouble<T>, double, float>;
 
 template <class T>
 using Value = Real<Arithmetic<T>, sizeof(T) == 2>;

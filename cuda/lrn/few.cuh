@@ -1,95 +1,135 @@
-// A few channels, which one thread holds whole.
+// A few channels, which one thread holds whole, for several pixels.
 #pragma once
 
+#include "cuda/launch.cuh"
 #include "cuda/lrn/window.cuh"
-#include "cuda/stacks.cuh"
+#include "cuda/pack.cuh"
 
 namespace ortact::cuda {
 
-inline constexpr int kFewChannels = 8;
+inline constexpr int kFewChannels = 8, kFewThreads = 128;
 
-// For more than kMost / 2 channels. Returns the highest sum of squares.
-template <int kMost, bool kGradient, class T>
-ORTACT_MATH Value<T> lrn_stack(const LrnOperands<T>& operands, const StackPlan<T>& plan,
-                               const Stack<T>& stack) {
+// A thread's pixels, which lie a block's width apart.
+template <class T, bool kGradient>
+ORTACT_INLINE constexpr int few_pixels(int channels) {
+  const int elements = (kGradient ? 12 : 16) / (kInDouble<T> ? 2 : 1);
+  return elements > channels ? elements / channels : 1;
+}
+
+struct FewPlan {
+  math::SmallDivisor plane;
+  int pixels, channels, before, after;
+};
+
+// A block's pixels. Their offsets count from the start of its first sample.
+struct FewPixels {
+  ORTACT_MATH FewPixels(const FewPlan& plan, int per_thread) : plan(plan) {
+    const int first = int(reversed_block_index()) * per_thread * kFewThreads;
+    const int sample = plan.plane.quotient(first), passed = sample * plan.plane.value();
+    origin = int64_t(passed) * plan.channels;
+    own = first - passed + threadIdx.x;
+    end = plan.pixels - passed;
+  }
+
+  ORTACT_MATH bool exists(int p) const { return own + p * kFewThreads < end; }
+
+  // Past the last pixel, threads repeat it.
+  ORTACT_MATH int offset(int p) const {
+    const int pixel = min(own + p * kFewThreads, end - 1);
+    return pixel + plan.plane.quotient(pixel) * ((plan.channels - 1) * plan.plane.value());
+  }
+
+  const FewPlan& plan;
+  int64_t origin;
+  int own, end;
+};
+
+// Finds the thread's place anew: an argument would be spilled to memory on the fast path too.
+template <class T, bool kGradient>
+__device__ __noinline__ void redo_few(const LrnJob& job, const FewPlan& plan) {
+  const int count = few_pixels<T, kGradient>(plan.channels);
+  const FewPixels pixels(plan, count);
+  for (int p = 0; p < count && pixels.exists(p); ++p) {
+    const int64_t index = pixels.origin + pixels.offset(p);
+    redo_in_double(job, index, plan.channels, static_cast<T*>(job.y) + index, job.shape.inner);
+  }
+}
+
+// Returns whether the fast formulas held.
+template <int kChannels, bool kGradient, class T>
+ORTACT_MATH bool lrn_pixels(const LrnOperands<T>& operands, const FewPlan& plan) {
   using V = Value<T>;
-  const int before = int(operands.job.window.before), after = int(operands.job.window.after);
-  const int pitch = plan.columns.pitch;
-  const auto exists = [&](int k) { return k <= kMost / 2 || k < plan.x_height; };
-  const auto read = [&](const T* from, int step, V* run) {
-    unrolled<kMost>([&](int k) { run[k] = exists(k) ? widen(from[k * step]) : 0; });
+  constexpr int kPixels = few_pixels<T, kGradient>(kChannels), kCount = kPixels * kChannels;
+  const FewPixels pixels(plan, kPixels);
+  const auto for_elements = [&](auto* tensor, auto visit) {
+    unrolled<kChannels>([&](int c) {
+      auto* plane = instruction::pin_global(tensor + pixels.origin + c * plan.plane.value());
+      unrolled<kPixels>([&](int p) { visit(p, p * kChannels + c, plane + pixels.offset(p)); });
+    });
+  };
+  const auto read = [&](const T* tensor, V* values) {
+    for_elements(tensor, [&](int, int k, const T* element) { values[k] = widen(*element); });
   };
   const auto sum_windows = [](const V* terms, int back, int forth, V* sums) {
-    unrolled<kMost>([&](int k) { sums[k] = terms[k]; });
-    unrolled<kMost>([&](int distance) {
-      unrolled<kMost>([&](int k) {
-        if (distance == 0 || k < distance) return;
-        if (distance <= back) sums[k] = sums[k] + terms[k - distance];
-        if (distance <= forth) sums[k - distance] = sums[k - distance] + terms[k];
-      });
+    unrolled<kCount>([&](int k) { sums[k] = terms[k]; });
+    unrolled<kChannels>([&](int distance) {
+      const auto for_pairs = [&](auto add) {
+        unrolled<kCount>([&](int k) {
+          if (distance > 0 && k % kChannels >= distance) add(k - distance, k);
+        });
+      };
+      if (distance <= back)
+        for_pairs([&](int low, int high) { sums[high] = sums[high] + terms[low]; });
+      if (distance <= forth)
+        for_pairs([&](int low, int high) { sums[low] = sums[low] + terms[high]; });
     });
   };
 
-  V x[kMost], terms[kMost], sums[kMost], y[kMost], highest = 0;
-  read(stack.x, pitch, x);
-  if (!kGradient && operands.bias()) {
-    read(operands.bias(), 1, terms);
-    unrolled<kMost>([&](int k) { x[k] = at_least(x[k] + terms[k], 0); });
-  }
-  unrolled<kMost>([&](int k) { terms[k] = x[k] * x[k]; });
-  sum_windows(terms, before, after, sums);
-  unrolled<kMost>([&](int k) { highest = max_number(highest, sums[k]); });
+  V x[kCount], y[kCount], terms[kCount], sums[kCount], highest = 0;
+  read(operands.x(), x);
+  if (kGradient) read(operands.dy(), y);
+  if (!kGradient && operands.bias())
+    unrolled<kCount>(
+        [&](int k) { x[k] = at_least(x[k] + widen(operands.bias()[k % kChannels]), 0); });
+  unrolled<kCount>([&](int k) { terms[k] = x[k] * x[k]; });
+  sum_windows(terms, plan.before, plan.after, sums);
+  unrolled<kCount>([&](int k) { highest = max_number(highest, sums[k]); });
   if constexpr (kGradient) {
-    read(stack.dy, pitch, y);
-    gradient_terms<kMost>(operands.formula, sums, x, y, y, terms);
-    unrolled<kMost>([&](int k) { terms[k] = exists(k) ? terms[k] : 0; });
-    sum_windows(terms, after, before, sums);
-    unrolled<kMost>([&](int k) { y[k] = operands.formula.gradient(y[k], x[k], sums[k]); });
+    gradient_terms<kCount>(operands.formula, highest, sums, x, y, y, terms);
+    sum_windows(terms, plan.after, plan.before, sums);
+    unrolled<kCount>([&](int k) { y[k] = operands.formula.gradient(y[k], x[k], sums[k]); });
   } else {
-    normalize<kMost>(operands.formula, sums, x, y);
+    normalize<kCount>(operands.formula, sums, x, y);
   }
-  unrolled<kMost>([&](int k) {
-    if (exists(k)) stack.y[k * pitch] = T(y[k].v);
+  for_elements(operands.y(), [&](int p, int k, T* element) {
+    if (pixels.exists(p)) *element = T(y[k].v);
   });
-  return highest;
+  return operands.formula.covers(0, highest.v);
 }
 
 template <class T, bool kGradient>
-__global__ void __maxnreg__(sizeof(T) == 8 ? 96
-                            : kGradient    ? 64
-                                           : 48)
-    lrn_few(const __grid_constant__ LrnOperands<T> operands,
-            const __grid_constant__ StackPlan<T> plan) {
-  with_stacks<kGradient, 1>(plan, [&](auto for_stacks) {
-    Value<T> highest = 0;
-    const auto run = [&](auto most) {
-      for_stacks([&](const Stack<T>& stack) {
-        highest =
-            max_number(highest, lrn_stack<decltype(most)::value, kGradient>(operands, plan, stack));
-      });
-    };
-    const int channels = plan.x_height;
-    if (channels <= 2) {
-      channels == 1 ? run(std::integral_constant<int, 1>{}) : run(std::integral_constant<int, 2>{});
-    } else {
-      channels <= 4 ? run(std::integral_constant<int, 4>{})
-                    : run(std::integral_constant<int, kFewChannels>{});
-    }
-    if (operands.formula.covers(0, highest.v)) return;
-    for_stacks([&](const Stack<T>& stack) {
-      const int64_t row = (plan.first_row() + stack.row) * channels;
-      const int64_t index = row * plan.columns.stride + plan.columns.first_column() + stack.column;
-      redo_in_double(operands.job, index, channels, stack.y, plan.columns.pitch);
-    });
+__global__ void __maxnreg__(kInDouble<T> ? 96 : 72)
+    lrn_few(const __grid_constant__ LrnOperands<T> operands, const __grid_constant__ FewPlan plan) {
+  bool covered;
+  with_constant<2, kFewChannels>(plan.channels, [&](auto channels) {
+    covered = lrn_pixels<decltype(channels)::value, kGradient>(operands, plan);
   });
+  if (!covered) redo_few<T, kGradient>(operands.job, plan);
 }
 
 template <class T, bool kGradient>
 bool try_few(const LrnOperands<T>& operands, const Stream& stream) {
-  const Shape& shape = operands.job.shape;
-  if (shape.channels > kFewChannels || !operands.zeros_can_pad()) return false;
-  const StackPlan<T> plan(operands.job, shape, int(shape.channels));
-  launch(lrn_few<T, kGradient>, plan.grid(), stream, operands, plan);
+  const LrnJob& job = operands.job;
+  const Shape& shape = job.shape;
+  if (shape.channels < 2 || shape.channels > kFewChannels || shape.inner > 1 << 27 ||
+      shape.outer * shape.inner > 1 << 30 || !operands.zeros_can_pad()) {
+    return false;
+  }
+  const FewPlan plan{math::SmallDivisor(int(shape.inner)), int(shape.outer * shape.inner),
+                     int(shape.channels), int(job.window.before), int(job.window.after)};
+  const int per_block = few_pixels<T, kGradient>(plan.channels) * kFewThreads;
+  launch(lrn_few<T, kGradient>, {ceil_div(plan.pixels, per_block), kFewThreads}, stream, operands,
+         plan);
   return true;
 }
 

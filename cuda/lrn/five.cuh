@@ -1,4 +1,4 @@
-// The usual window of five on well-aligned tensors, straight from global memory. A thread takes a
+// The usual window of five, straight from global memory. A thread takes a
 // run of channels, and reads the nearest ends of the neighbouring runs.
 #pragma once
 
@@ -22,7 +22,7 @@ ORTACT_MATH V lrn_five(const LrnOperands<T>& operands, V* x, const V* other, V* 
   unrolled<kSums>([&](int k) { highest = max_number(highest, sums[k]); });
   if constexpr (kGradient) {
     V direct[kSums], coupled[kSums];
-    gradient_terms<kSums>(operands.formula, sums, x + 2, other, direct, coupled);
+    gradient_terms<kSums>(operands.formula, highest, sums, x + 2, other, direct, coupled);
     window_sums<kRun>(5, [&](int j, int k, V total) { return coupled[j + k] + total; }, y);
     unrolled<kRun>([&](int k) { y[k] = operands.formula.gradient(direct[k + 2], x[k + 4], y[k]); });
   } else {

@@ -9,138 +9,112 @@ inline constexpr int kPlaneRun = 16, kPlaneThreads = 128;
 
 struct PlanePlan {
   math::SmallDivisor packs, runs;  // in one plane, and in one sample
-  int plane, items;
+  int plane, channels, items;
+  bool bias_in_packs;
 };
 
-// One thread's pixels in the planes of its run. Each plane begins kSkew elements later within a
-// pack than the one before, yet memory is moved in aligned packs: a thread reads two, and writes
-// one that it completes with pixels of the previous lane. Each warp's first lane then only repeats
-// the work of the previous warp's last.
-template <class T, int kPixels, int kSkew>
-struct PlanePixels {
-  using P = Pack<T, kPixels>;
+// A last, short run begins early, with `repeated` channels that another thread writes.
+template <int kPixels>
+struct PlaneRun {
+  ORTACT_MATH PlaneRun(const PlanePlan& plan, int item) {
+    const int all_runs = plan.packs.quotient(item), own = plan.runs.remainder(all_runs) * kPlaneRun;
+    channel = min(own, plan.channels - kPlaneRun);
+    repeated = own - channel;
+    index = (int64_t(plan.runs.quotient(all_runs)) * plan.channels + channel) * plan.plane +
+            plan.packs.remainder(item) * kPixels;
+  }
 
-  int plane, first, run;
   int64_t index;
-  bool writes;
-
-  ORTACT_MATH explicit PlanePixels(const PlanePlan& plan) : plane(plan.plane) {
-    const int thread = int(thread_index()), place = kSkew ? thread - thread / 32 - 1 : thread;
-    const int item = kSkew ? min(max(place, 0), plan.items - 1) : place;
-    const int all_runs = plan.packs.quotient(item);
-    first = plan.packs.remainder(item) * kPixels;
-    run = plan.runs.remainder(all_runs);
-    index = int64_t(all_runs) * (kPlaneRun * plane) + first;
-    writes = place < plan.items && (kSkew == 0 || thread % 32 != 0);
-  }
-
-  static ORTACT_MATH int shift(int k) { return k * kSkew & (kPixels - 1); }
-
-  ORTACT_MATH bool exists(int pixel) const {
-    return kSkew == 0 || unsigned(first + pixel) < unsigned(plane);
-  }
-
-  ORTACT_MATH P read(const T* tensor, int k, bool wanted) const {
-    const T* from = tensor + index + (k * plane - shift(k));
-    const P low = wanted && exists(0) ? P::load_aligned(from) : P{};
-    if (shift(k) == 0) return low;
-    const P high = wanted && exists(kPixels - shift(k)) ? P::load_aligned(from + kPixels) : P{};
-    return P::window(low, high, shift(k));
-  }
-
-  // The whole warp calls this.
-  ORTACT_MATH void write(T* tensor, int k, const P& own) const {
-    const int back = shift(k);
-    const P pack = back ? P::window(own.of_previous_lane(), own, kPixels - back) : own;
-    T* to = tensor + index + (k * plane - back);
-    if (writes && exists(-back) && exists(kPixels - 1 - back)) return pack.store_aligned(to);
-    if constexpr (kSkew != 0) {
-      if (!writes) return;
-      unrolled<kPixels>([&](int i) {
-        if (exists(i - back)) to[i] = pack.element(i);
-      });
-    }
-  }
+  int channel, repeated;
 };
 
 // Computes anew what the thread has written. Like redo_runs, it takes nothing from the fast path.
-template <class T, int kPixels, int kSkew>
+template <class T, int kPixels>
 __device__ __noinline__ void redo_planes(const LrnJob& job, const PlanePlan& plan) {
-  const PlanePixels<T, kPixels, kSkew> pixels(plan);
+  const PlaneRun<kPixels> run(plan, int(thread_index()));
   ORTACT_ROLLED
-  for (int i = 0; i < kPlaneRun * kPixels; ++i) {
-    const int k = i / kPixels, pixel = i % kPixels - pixels.shift(k);
-    const int64_t at = pixels.index + k * pixels.plane + pixel;
-    if (pixels.exists(pixel)) redo_in_double(job, at, 1, static_cast<T*>(job.y) + at, 1);
+  for (int pixel = 0; pixel < kPixels; ++pixel) {
+    const int64_t at = run.index + run.repeated * plan.plane + pixel;
+    redo_in_double(job, at, kPlaneRun - run.repeated, static_cast<T*>(job.y) + at, plan.plane);
   }
 }
 
-// The fewest registers that avoid spills, which cost up to half the bandwidth.
-template <class T, bool kGradient, int kPixels, int kSkew>
-__global__ void __maxnreg__(kPixels > 1 ? 128
-                            : kGradient ? 96
-                                        : 64)
+// With fewer registers it spills, or no longer has all its loads in flight.
+template <class T, bool kGradient, int kPixels>
+__global__ void __maxnreg__(kPixels > 1 ? 128 : (sizeof(T) == 4 ? 80 : 64) + (kGradient ? 16 : 0))
     lrn_channels_first(const __grid_constant__ LrnOperands<T> operands,
                        const __grid_constant__ PlanePlan plan) {
   constexpr int kRun = kPlaneRun, kHalo = kGradient ? 4 : 2;
   using P = Pack<T, kPixels>;
-  const PlanePixels<T, kPixels, kSkew> pixels(plan);
-  if (kSkew == 0 && !pixels.writes) return;
-  const RunEnds ends{pixels.run > 0, pixels.run + 1 < plan.runs.value()};
-  const auto read = [&](const T* from, auto& rows) {
-    constexpr int kRows = sizeof(rows) / sizeof(P);
-    unrolled<kRows>([&](int row) {
-      const int k = row - (kRows - kRun) / 2;
-      rows[row] = pixels.read(from, k, k < 0 ? ends.has_left : k < kRun || ends.has_right);
-    });
+  const int item = int(thread_index());
+  if (item >= plan.items) return;
+  const PlaneRun<kPixels> run(plan, item);
+  const auto exists = [&](int k) {
+    return k < 0 ? run.channel + k >= 0 : k < kRun || run.channel + k < plan.channels;
+  };
+  const auto read = [&](const T* tensor, auto& rows) {
+    constexpr int kRows = sizeof(rows) / sizeof(P), kAbove = (kRows - kRun) / 2;
+    down_planes<kRows>(tensor + (run.index - kAbove * plan.plane), plan.plane,
+                       [&](int row, const T* from) {
+                         rows[row] = exists(row - kAbove) ? P::load_aligned(from) : P{};
+                       });
   };
 
   P x_rows[kRun + 2 * kHalo], dy_rows[kRun + 4];
   Value<T> other[kRun + 4], y[kPixels][kRun], highest = 0;
   read(operands.x(), x_rows);
   if (kGradient) read(operands.dy(), dy_rows);
-  if (!kGradient && operands.bias()) ends.read<kRun, 2>(operands.bias() + pixels.run * kRun, other);
+  if (!kGradient && operands.bias()) {
+    const T* bias = operands.bias() + run.channel;
+    if (plan.bias_in_packs) {
+      RunEnds{exists(-1), exists(kRun)}.read<kRun, 2>(bias, other);
+    } else {
+      unrolled<kRun + 4>([&](int k) { other[k] = exists(k - 2) ? widen(bias[k - 2]) : 0; });
+    }
+  }
   unrolled<kPixels>([&](int pixel) {
     Value<T> x[kRun + 2 * kHalo];
     unrolled<kRun + 2 * kHalo>([&](int k) { x[k] = x_rows[k][pixel]; });
     if (kGradient) unrolled<kRun + 4>([&](int k) { other[k] = dy_rows[k][pixel]; });
     highest = max_number(highest, lrn_five<kRun, kGradient>(operands, x, other, y[pixel]));
   });
-  unrolled<kRun>([&](int k) {
-    pixels.write(operands.y(), k, P::round([&](int pixel) { return y[pixel][k]; }));
-  });
-
-  if (kSkew) highest = max_number(highest, __shfl_up_sync(~0u, highest.v, 1));
-  if (pixels.writes && !operands.formula.covers(0, highest.v))
-    redo_planes<T, kPixels, kSkew>(operands.job, plan);
+  const auto write_from = [&](int first) {
+    down_planes<kRun>(operands.y() + run.index, plan.plane, [&](int k, T* to) {
+      if (k >= first) P::round([&](int pixel) { return y[pixel][k]; }).store_aligned(to);
+    });
+  };
+  run.repeated == 0 ? write_from(0) : write_from(run.repeated);
+  if (!operands.formula.covers(0, highest.v)) redo_planes<T, kPixels>(operands.job, plan);
 }
 
-template <class T, bool kGradient, int kPixels, int kSkew = 0>
+template <class T, bool kGradient, int kPixels>
 bool try_pixels(const LrnOperands<T>& operands, const Stream& stream) {
   const Shape& shape = operands.job.shape;
-  const int64_t packs = ceil_div(shape.inner + (kSkew ? kPixels - 1 : 0), kPixels);
-  const int64_t runs = shape.channels / kPlaneRun, items = shape.outer * runs * packs;
-  if (shape.inner % kPixels != kSkew || items > 1 << 30) return false;
-  const PlanePlan plan{math::SmallDivisor(int(packs)), math::SmallDivisor(int(runs)),
-                       int(shape.inner), int(items)};
-  const int64_t blocks = ceil_div(items, kPlaneThreads - (kSkew ? kPlaneThreads / 32 : 0));
-  launch(lrn_channels_first<T, kGradient, kPixels, kSkew>, {blocks, kPlaneThreads}, stream,
-         operands, plan);
+  const int64_t packs = shape.inner / kPixels, runs = ceil_div(shape.channels, kPlaneRun);
+  const int64_t items = shape.outer * runs * packs;
+  const bool aligned = tensors_are_aligned(operands.job);
+  if (items > 1 << 30 || (kPixels > 1 && (!aligned || shape.inner % kPixels != 0))) return false;
+  const PlanePlan plan{math::SmallDivisor(int(packs)),
+                       math::SmallDivisor(int(runs)),
+                       int(shape.inner),
+                       int(shape.channels),
+                       int(items),
+                       aligned && shape.channels % kPlaneRun == 0};
+  launch(lrn_channels_first<T, kGradient, kPixels>, {ceil_div(items, kPlaneThreads), kPlaneThreads},
+         stream, operands, plan);
   return true;
 }
 
-// Only float32's forward pass gains more from whole packs than a skew costs.
 template <class T, bool kGradient>
 bool try_channels_first(const LrnOperands<T>& operands, const Stream& stream) {
   const Shape& shape = operands.job.shape;
-  if (shape.channels % kPlaneRun != 0 || shape.inner < 32 || shape.inner > 1 << 24) return false;
-  constexpr int kPixels = (kGradient ? 4 : 8) / sizeof(T);
-  if (try_pixels<T, kGradient, kPixels>(operands, stream)) return true;
-  if constexpr (sizeof(T) == 4 && !kGradient) {
-    return try_pixels<T, kGradient, kPixels, 1>(operands, stream);
-  } else {
-    return try_pixels<T, kGradient, 1>(operands, stream);
+  const int64_t repeated = -shape.channels & (kPlaneRun - 1);
+  if (shape.channels < std::max<int64_t>(kPlaneRun, 3 * repeated) || shape.channels > 1 << 30 ||
+      shape.inner < 32 || shape.inner > 1 << 24) {
+    return false;
   }
+  return try_pixels<T, kGradient, (kGradient ? 4 : 8) / sizeof(T)>(operands, stream) ||
+         try_pixels<T, kGradient, 1>(operands, stream);
 }
 
 }  // namespace ortact::cuda

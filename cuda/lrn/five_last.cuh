@@ -66,7 +66,8 @@ __global__ void __maxnreg__(sizeof(T) == 2 ? 48
 template <class T, bool kGradient>
 bool try_channels_last(const LrnOperands<T>& operands, const Stream& stream) {
   const Shape& shape = operands.job.shape;
-  if (shape.inner != 1 || shape.channels % kPackLanes<T> != 0) return false;
+  if (shape.inner != 1 || shape.channels % kPackLanes<T> != 0 || !tensors_are_aligned(operands.job))
+    return false;
   const Grid grid{ceil_div(shape.size() / kPackLanes<T>, kThreads * kLastRuns<T, kGradient>)};
   launch(lrn_channels_last<T, kGradient>, grid, stream, operands, math::Divisor(shape.channels));
   return true;

@@ -16,10 +16,10 @@ struct LrnOperands {
   // do not exist, and only the highest sum needs watching.
   ORTACT_INLINE bool zeros_can_pad() const { return formula.covers(0, 0); }
 
-  ORTACT_MATH const T* x() const { return static_cast<const T*>(job.x); }
-  ORTACT_MATH const T* dy() const { return static_cast<const T*>(job.dy); }
-  ORTACT_MATH const T* bias() const { return static_cast<const T*>(job.bias); }
-  ORTACT_MATH T* y() const { return static_cast<T*>(job.y); }
+  ORTACT_INLINE const T* x() const { return static_cast<const T*>(job.x); }
+  ORTACT_INLINE const T* dy() const { return static_cast<const T*>(job.dy); }
+  ORTACT_INLINE const T* bias() const { return static_cast<const T*>(job.bias); }
+  ORTACT_INLINE T* y() const { return static_cast<T*>(job.y); }
 
   LrnJob job;
   math::LrnFormula<Arithmetic<T>> formula;
@@ -29,7 +29,7 @@ struct LrnOperands {
 // `step` apart.
 template <class T>
 __device__ __noinline__ void redo_in_double(const LrnJob& job, int64_t index, int count, T* to,
-                                            int step) {
+                                            int64_t step) {
   ORTACT_ROLLED
   for (int k = 0; k < count; ++k) {
     const auto to_double = [](T element) { return double(widen(element).v); };

@@ -45,7 +45,8 @@ class Exp {
 
   ORTACT_MATH explicit Exp(V x) : power_(x), fraction_(x) {
     if constexpr (V::kNativeExp) {
-      power_ = gradual_exp2(x * kLog2E);
+      const V root = native_exp2(x * (kLog2E / 2));  // whose square, unlike it, can be denormal
+      power_ = root * root;
     } else {
       constexpr double shift = kRoundingShift<V> + kExponentBias<V> + kScaleBits;
       const V shifted = mul_add(x, V(kLog2E), V(shift));

@@ -47,6 +47,9 @@ struct MaxoutJob : Tensors {
   // Both kinds are a maximum over the middle axis of [rows, groups, width].
   int64_t width() const { return strided ? shape.channels / groups * shape.inner : shape.inner; }
   int64_t rows() const { return shape.size() / (groups * width()); }
+
+  // How many channels lie from one rival to the next.
+  int64_t rival_step() const { return strided ? shape.channels / groups : 1; }
 };
 
 // A bias is followed by Relu.

@@ -26,16 +26,9 @@ class LrnFormula {
         exponent_rest_(S(-window.beta) - exponent_head_),
         coupling_(S(2 * window.beta * window.alpha_over_size)),
         three_quarters_(window.beta == 0.75) {
-    const double octaves = (sizeof(S) == 8 ? 900 : 100) / (std::abs(window.beta) + 1);
-    const double low = std::exp2(-octaves), high = std::exp2(octaves);
-    double first = 0, last = window.bias >= low && window.bias <= high ? INFINITY : -1;
-    if (window.alpha_over_size != 0) {
-      first = ((window.alpha_over_size > 0 ? low : high) - window.bias) / window.alpha_over_size;
-      last = ((window.alpha_over_size > 0 ? high : low) - window.bias) / window.alpha_over_size;
-    }
-    const double largest = std::numeric_limits<S>::max();
-    lowest_sum_ = S(std::fmin(std::fmax(first, 0), largest));
-    highest_sum_ = S(std::fmin(std::fmax(last, -1), largest));
+    const double exponent = std::abs(window.beta);
+    safe_ = sums_within(window, (sizeof(S) == 8 ? 900 : 100) / (exponent + 1));
+    moderate_ = sums_within(window, 2 / std::fmax(exponent, 1));
   }
 
   // Calls body(std::bool_constant), whose value is the kThreeQuarters to pass to the methods below.
@@ -66,9 +59,9 @@ class LrnFormula {
   }
 
   // dx[c] = direct[c] − x[c] · Σ coupled[j], over the mirrored window.
-  template <bool kThreeQuarters, class V>
+  template <bool kThreeQuarters, bool kMayCancel = true, class V>
   ORTACT_MATH void gradient_terms(V sum, V x, V dy, V& direct, V& coupled) const {
-    direct = dy * factor<kThreeQuarters, true>(sum);
+    direct = dy * factor<kThreeQuarters, kMayCancel>(sum);
     coupled = direct * (x * reciprocal(denominator(sum)));
   }
 
@@ -77,9 +70,10 @@ class LrnFormula {
     return neg_mul_add(x * coupling_, coupled_sum, direct);
   }
 
-  ORTACT_INLINE bool covers(S lowest, S highest) const {
-    return lowest >= lowest_sum_ && highest <= highest_sum_;
-  }
+  ORTACT_INLINE bool covers(S lowest, S highest) const { return safe_.holds(lowest, highest); }
+
+  // Whether, for sums up to `highest`, the factor is near enough to 1 not to need kMayCancel.
+  ORTACT_INLINE bool is_moderate(S highest) const { return moderate_.holds(0, highest); }
 
   template <class V>
   ORTACT_MATH V denominator(V sum) const {
@@ -87,8 +81,29 @@ class LrnFormula {
   }
 
  private:
-  S bias_, scale_, exponent_head_, exponent_rest_, coupling_, lowest_sum_, highest_sum_;
+  struct Sums {
+    S first, last;
+
+    ORTACT_INLINE bool holds(S lowest, S highest) const {
+      return lowest >= first && highest <= last;
+    }
+  };
+
+  // Those that keep m within so many octaves of 1.
+  static Sums sums_within(const LrnWindow& window, double octaves) {
+    const double low = std::exp2(-octaves), high = std::exp2(octaves);
+    double first = 0, last = window.bias >= low && window.bias <= high ? INFINITY : -1;
+    if (window.alpha_over_size != 0) {
+      first = ((window.alpha_over_size > 0 ? low : high) - window.bias) / window.alpha_over_size;
+      last = ((window.alpha_over_size > 0 ? high : low) - window.bias) / window.alpha_over_size;
+    }
+    const double largest = std::numeric_limits<S>::max();
+    return {S(std::fmin(std::fmax(first, 0), largest)), S(std::fmin(std::fmax(last, -1), largest))};
+  }
+
+  S bias_, scale_, exponent_head_, exponent_rest_, coupling_;
   bool three_quarters_;
+  Sums safe_, moderate_;
 };
 
 template <class V>

@@ -2,8 +2,7 @@
 //
 //   V::Scalar              float or double
 //   V::kShort              the result is rounded to 16 bits, so shorter polynomials do
-//   V::kNativeExp          native_log2, native_exp2 and gradual_exp2 (with denormal results) exist
-//                          and are accurate enough
+//   V::kNativeExp          native_log2 and native_exp2 exist and are accurate enough
 //   V::kHasFma             mul_add rounds once
 //   V::kEstimateBits       the correct bits of reciprocal_estimate(v)
 //   + - * and comparisons, with V or a constant on either side; select(comparison, yes, no)

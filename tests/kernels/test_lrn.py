@@ -160,3 +160,43 @@ def test_long_windows_in_several_tiles(kernels, dtype, shape, size, before):
 def test_a_steep_power_of_a_long_window(kernels, shape, size):
     x = normal(shape, torch.float32, scale=8)
     check(kernels, x, size=size, alpha=5.0, beta=1.5)
+
+
+@pytest.mark.parametrize("channels", [7, 40, 64])
+def test_every_reach_on_both_sides(kernels, dtype, channels):
+    x = normal([45, channels], dtype, scale=8)
+    for before in range(18):
+        check(kernels, x, size=18, before=before, alpha=1.0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("shape", [(180001, 100), (7, 300, 9008), (14001, 20, 35)], ids=str)
+def test_threads_that_take_several_turns(kernels, dtype, shape):
+    """The tensor repeats one sample, so that the reference is quick."""
+    x, dy = (normal([1, *shape[1:]], dtype, seed, 8) for seed in (1, 2))
+    attributes = {"size": 7, "alpha": 1.0}
+    wide = exact.widen(x), exact.widen(dy)
+    for name, count, bound in [("LRN", 1, 8), ("LRNGrad", 2, 16)]:
+        got = kernels(name, *(t.expand(shape) for t in (x, dy)[:count]), **attributes)
+        want = exact.lrn(*wide[:count], **attributes)
+        for extreme in (got.amin(0, True), got.amax(0, True)):
+            assert_ulps(extreme, want, bound, is_gradient=count == 2)
+
+
+@pytest.mark.parametrize("offsets", [(0, 0, 0), (1, 1, 1), (0, 3, 2)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 49, 36), (3, 50, 35), (2, 51, 33), (150, 50)], ids=str)
+def test_channels_that_end_anywhere_in_a_run(kernels, dtype, shape, offsets):
+    x, bias = normal(shape, dtype, scale=8), normal([shape[1]], dtype, 1)
+    x.view(-1)[::1931] = min(torch.finfo(dtype).max, 1e30)  # too large for the fast formulas
+    check(kernels, x, offsets, size=5, beta=0.6)
+    rectified = (arithmetic(x) + along(bias, 1, x.ndim)).relu()
+    got = kernels("BiasReluLRN", x, bias, offsets=offsets, size=5)
+    assert_ulps(got, exact.lrn(exact.widen(rectified), size=5), 8)
+
+
+@pytest.mark.parametrize("special", [math.inf, math.nan])
+def test_a_special_value_in_dy_stays_in_its_pixel(kernels, dtype, special):
+    x, dy = normal([40, 11], dtype), normal([40, 11], dtype, 1)
+    dy[20, 0] = dy[20, 10] = special
+    finite = kernels("LRNGrad", x, dy, size=7).isfinite().all(1)
+    assert finite.tolist() == [pixel != 20 for pixel in range(40)]

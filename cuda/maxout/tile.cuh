@@ -11,6 +11,9 @@
 
 namespace ortact::cuda {
 
+// One for each element at the edges of eight rows of halves that are aligned differently.
+inline constexpr int kFewestTileThreads = 128;
+
 // How far apart rows lie in shared memory: congruent to their stride in global memory, so that
 // each keeps its alignment, and far enough that no pack holds parts of two.
 template <class T>
@@ -37,9 +40,6 @@ struct TileColumns {
   }
 
   ORTACT_INLINE bool whole_rows() const { return tiles.value() == 1; }
-
-  // One for each element at the edges of rows that are aligned differently.
-  int fewest_threads() const { return 2 * kLanes * (whole_rows() ? 1 : kLanes); }
 
   ORTACT_MATH int band() const { return tiles.quotient(blockIdx.x); }
   ORTACT_MATH int64_t first_column() const {
