@@ -58,7 +58,7 @@ def test_several_tiles_and_tasks(kernels, dtype, shape, axis, strided):
 @settings(max_examples=100)
 @given(st.data(), support.dtypes, support.offsets, st.booleans(), st.booleans())
 def test_with_a_pool(kernels, data, dtype, offsets, strided, channels_last):
-    groups, size = (data.draw(st.sampled_from([1, 2, 2, 2, 3])) for _ in range(2))
+    groups, size = (data.draw(st.sampled_from([1, 2, 2, 2, 3, 4])) for _ in range(2))
     channels = groups * data.draw(st.sampled_from([1, 3, 8, 48]))
     plane = [
         size * data.draw(st.sampled_from([1, 2, 7, 30])) + data.draw(st.integers(0, 2))
