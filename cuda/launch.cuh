@@ -31,19 +31,9 @@ inline void check(cudaError_t error) {
     throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
 }
 
-// Calls body(T{}) with the C++ type of the elements.
 template <class Body>
 void with_element_type(ElementType type, Body body) {
-  switch (type) {
-    case ElementType::kFloat32:
-      return body(float{});
-    case ElementType::kFloat64:
-      return body(double{});
-    case ElementType::kFloat16:
-      return body(__half{});
-    case ElementType::kBfloat16:
-      return body(__nv_bfloat16{});
-  }
+  with_type_among<__half, __nv_bfloat16>(type, body);
 }
 
 struct Grid {

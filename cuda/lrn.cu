@@ -15,18 +15,10 @@ __global__ void lrn_by_definition(const __grid_constant__ LrnJob job) {
   if (index < job.shape.size()) redo_in_double(job, index, 1, static_cast<T*>(job.y) + index, 1);
 }
 
-// The power magnifies the rounding of a window's sum, and the gradient adds that up over a window.
-// Up to these measured limits, float arithmetic keeps the results within 8 and 16 ulp.
-bool needs_double(const LrnJob& job) {
-  const int64_t terms = std::min(job.window.before + job.window.after + 1, job.shape.channels);
-  const double root = std::sqrt(terms), beta = std::abs(job.window.beta);
-  return job.dy ? (beta + 1) * root > 6 : beta * beta * root > 5.8;
-}
-
 template <class T, bool kGradient>
 void choose_kernel(const LrnJob& job, const Stream& stream) {
   if constexpr (std::is_same_v<T, float>) {
-    if (needs_double(job)) return choose_kernel<PreciseFloat, kGradient>(job, stream);
+    if (job.outgrows_float(6)) return choose_kernel<PreciseFloat, kGradient>(job, stream);
   }
   const LrnOperands<T> operands(job);
   if constexpr (!kInDouble<T>) {

@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(kStackThreads<kGradient>)
       const auto read = [&](int j, V* values) {
         unrolled<kBatch>([&](int k) {
           values[k] = widen(*x.at(j, stacks[k].input));
-          if (kBias)
+          if constexpr (kBias)
             values[k] = values[k] + widen(__ldg(bias.values + j * bias.rival_step + channels[k]));
         });
       };

@@ -27,7 +27,7 @@ class Lrn {
         y_(static_cast<T*>(job.y)),
         formula_(job.window),
         wide_formula_(job.window),
-        has_wide_sums_(kCanWiden && needs_wide_sums(job)),
+        has_wide_sums_(kCanWiden && job.outgrows_float(4.5)),
         tiling_(job, sizeof(S), V::kLanes, has_wide_sums_ ? kLongWideWindow : kLongWindow) {}
 
   const LrnTiling& tiling() const { return tiling_; }
@@ -65,14 +65,6 @@ class Lrn {
   static constexpr bool kCanWiden = std::is_same_v<T, float>;
   // Blocks pay sooner for wide sums, which convert each row that they read.
   static constexpr int64_t kLongWindow = 12, kLongWideWindow = 9;
-
-  // The power magnifies the error of m by beta, and in the gradient by beta + 1, for each term of a
-  // window. Below these measured limits, sums in float keep the results within 8 and 16 ulp.
-  static bool needs_wide_sums(const LrnJob& job) {
-    const double root = std::sqrt(job.window.before + job.window.after + 1);
-    const double beta = std::abs(job.window.beta);
-    return job.dy ? (beta + 1) * root > 4.5 : beta * beta * root > 5.8;
-  }
 
   // Calls body(kThreeQuarters, the way of summing, a vector of the sums' type).
   template <class Body>

@@ -21,19 +21,9 @@ inline constexpr bool kHasQuickPick = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2;
 template <class T>
 using Arithmetic = std::conditional_t<sizeof(T) == 8, double, float>;
 
-// Calls body(T{}) with the C++ type of the elements.
 template <class Body>
 void with_element_type(ElementType type, Body body) {
-  switch (type) {
-    case ElementType::kFloat32:
-      return body(float{});
-    case ElementType::kFloat64:
-      return body(double{});
-    case ElementType::kFloat16:
-      return body(hwy::float16_t{});
-    case ElementType::kBfloat16:
-      return body(hwy::bfloat16_t{});
-  }
+  with_type_among<hwy::float16_t, hwy::bfloat16_t>(type, body);
 }
 
 // kParts registers that move in step: a polynomial is one long chain of dependent instructions,

@@ -1,6 +1,8 @@
 // One node's work, checked and reduced to plain numbers: what the CPU and CUDA kernels are given.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "math/lrn.h"
@@ -16,6 +18,21 @@ inline int64_t even_part(int64_t total, int64_t most) {
 }
 
 enum class ElementType { kFloat32, kFloat64, kFloat16, kBfloat16 };
+
+// Calls body(T{}) with the C++ type of the elements. Each device has half types of its own.
+template <class Float16, class Bfloat16, class Body>
+void with_type_among(ElementType type, Body body) {
+  switch (type) {
+    case ElementType::kFloat32:
+      return body(float{});
+    case ElementType::kFloat64:
+      return body(double{});
+    case ElementType::kFloat16:
+      return body(Float16{});
+    case ElementType::kBfloat16:
+      return body(Bfloat16{});
+  }
+}
 
 // A tensor seen as [outer, channels, inner] around its `axis`. No extent is zero.
 struct Shape {
@@ -55,6 +72,15 @@ struct MaxoutJob : Tensors {
 // A bias is followed by Relu.
 struct LrnJob : Tensors {
   math::LrnWindow window;
+
+  // Whether sums in float would pass the bounds of 8 and 16 ulp. The power magnifies their error
+  // by beta, and in the gradient by beta + 1, for each term of a window. The limits are measured,
+  // and the gradient's depends on the order in which a kernel adds.
+  bool outgrows_float(double gradient_limit) const {
+    const double root = std::sqrt(std::min(window.before + window.after + 1, shape.channels));
+    const double beta = std::abs(window.beta);
+    return dy ? (beta + 1) * root > gradient_limit : beta * beta * root > 5.8;
+  }
 };
 
 // A batch of images, whose channels are either part of `outer` or all of `inner`.

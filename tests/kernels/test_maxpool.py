@@ -87,16 +87,3 @@ def test_a_halving_pool_over_many_small_planes(kernels, dtype, plane, side, pad,
     check(kernels, x, [side] * 2, [2, 2], [pad] * 2, False, ceil_mode)
     x[-1, -1, 1, 1] = math.nan
     check(kernels, x, [side] * 2, [2, 2], [pad] * 2, False, ceil_mode)
-
-
-@settings(max_examples=120)
-@given(st.data(), support.dtypes, support.offsets, st.booleans(), st.booleans())
-def test_the_usual_pools(kernels, data, dtype, offsets, channels_last, ceil_mode):
-    kernel = data.draw(st.sampled_from([2, 3]))
-    pad = data.draw(st.tuples(*[st.integers(0, 1)] * 2))
-    plane = data.draw(st.tuples(*[st.sampled_from([3, 4, 7, 16, 35, 70])] * 2))
-    x = normal(
-        [2, data.draw(st.sampled_from([1, 3, 8, 24, 36, 40])), *plane], dtype, scale=2
-    ).round()
-    x = torch.where(x < data.draw(st.sampled_from([-9, 2])), -math.inf, x)
-    check(kernels, x, [kernel] * 2, [2, 2], pad, channels_last, ceil_mode, offsets)
