@@ -18,7 +18,7 @@ __global__ void lrn_by_definition(const __grid_constant__ LrnJob job) {
 template <class T, bool kGradient>
 void choose_kernel(const LrnJob& job, const Stream& stream) {
   if constexpr (std::is_same_v<T, float>) {
-    if (job.outgrows_float(6)) return choose_kernel<PreciseFloat, kGradient>(job, stream);
+    if (job.outgrows_float(5.3)) return choose_kernel<PreciseFloat, kGradient>(job, stream);
   }
   const LrnOperands<T> operands(job);
   if constexpr (!kInDouble<T>) {
