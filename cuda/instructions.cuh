@@ -18,6 +18,19 @@ ORTACT_UNARY(log2, "lg2.approx.ftz.f32")
 ORTACT_UNARY(exp2, "ex2.approx.ftz.f32")
 #undef ORTACT_UNARY
 
+// In double these give 20 bits, and a step of Newton's method doubles that.
+ORTACT_MATH double reciprocal(double x) {
+  double estimate;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(estimate) : "d"(x));
+  return fma(estimate, fma(-estimate, x, 1.0), estimate);
+}
+
+ORTACT_MATH double rsqrt(double x) {
+  double estimate;
+  asm("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(estimate) : "d"(x));
+  return fma(estimate, fma(-0.5 * estimate, estimate * x, 0.5), estimate);
+}
+
 // NaN if either is NaN.
 ORTACT_MATH float larger(float a, float b) {
 #if __CUDA_ARCH__ >= 800

@@ -31,10 +31,11 @@ void choose_kernel(const LrnJob& job, const Stream& stream) {
   if constexpr (!std::is_same_v<T, PreciseFloat>) {
     if (try_few<T, kGradient>(operands, stream)) return;
   }
-  for (int threads = 256; job.shape.inner >= 8 && threads <= 512; threads *= 2) {
-    if (try_columns<T, kGradient, 32>(operands, threads, stream)) return;
+  if (job.shape.inner >= 8) {
+    if (try_columns<T, kGradient, 32>(operands, kMostColumnThreads / 2, stream)) return;
+    if (try_columns<T, kGradient, 32>(operands, kMostColumnThreads, stream)) return;
   }
-  if (try_columns<T, kGradient, 1>(operands, 512, stream)) return;
+  if (try_columns<T, kGradient, 1>(operands, kMostColumnThreads, stream)) return;
   launch(lrn_by_definition<T>, {ceil_div(job.shape.size(), kThreads)}, stream, job);
 }
 

@@ -33,7 +33,7 @@ struct Real {
   static constexpr bool kShort = kShortResult;
   static constexpr bool kNativeExp = kShortResult;
   static constexpr bool kHasFma = true;
-  static constexpr int kEstimateBits = kDouble ? 53 : 23;
+  static constexpr int kEstimateBits = kDouble ? 38 : 23;
 
   S v;
 
@@ -74,13 +74,9 @@ struct Real {
     return kDouble ? select(a > limit, limit, a) : instruction::smaller(a.v, limit.v);
   }
 
-  friend ORTACT_MATH Real reciprocal_estimate(Real a) {
-    return kDouble ? 1 / a.v : instruction::reciprocal(a.v);
-  }
+  friend ORTACT_MATH Real reciprocal_estimate(Real a) { return instruction::reciprocal(a.v); }
 
-  friend ORTACT_MATH Real rsqrt_estimate(Real a) {
-    return kDouble ? rsqrt(a.v) : instruction::rsqrt(a.v);
-  }
+  friend ORTACT_MATH Real rsqrt_estimate(Real a) { return instruction::rsqrt(a.v); }
 
   friend ORTACT_MATH Real low_bits_to_exponent(Real a) {
     return from_bits(Unsigned(a.bits()) << kMantissaBits);

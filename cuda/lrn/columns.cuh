@@ -11,6 +11,8 @@ namespace ortact::cuda {
 template <class T>
 inline constexpr int kColumnRun = kInDouble<T> ? 9 : 17;
 
+inline constexpr int kMostColumnThreads = 512;
+
 // A block has `groups` groups of neighbouring pixels with all their segments, or one group with
 // some. It then takes `ghosts` more segments on each side, for their terms alone. It moves on by
 // `step` pixels at a time.
@@ -192,7 +194,9 @@ bool try_columns(const LrnOperands<T>& operands, int most_threads, const Stream&
   const int most_turns = !shares ? 8 : sizeof(T) == 2 ? 2 : 1;
   const ColumnPlan plan(job, kColumnRun<T>, kColumns, most_threads / kColumns, most_turns);
   const int bytes = 2 * plan.image_elements * sizeof(Arithmetic<T>);
-  if (plan.threads > most_threads || (kColumns > 1 && 3 * plan.ghosts > plan.segments) ||
+  const int least_segments =
+      kColumns == 1 ? 1 : (most_threads < kMostColumnThreads ? 3 : 1) * plan.ghosts;
+  if (plan.threads > most_threads || plan.segments < least_segments ||
       bytes > stream.most_shared_bytes()) {
     return false;
   }
