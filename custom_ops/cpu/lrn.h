@@ -1,6 +1,8 @@
 // LRN and its gradient, on tiles that are first widened into scratch memory.
 #pragma once
 
+#include <optional>
+
 #include "cpu/bias.h"
 #include "cpu/lrn_tiling.h"
 #include "cpu/lrn_windows.h"
@@ -26,9 +28,8 @@ class Lrn {
         dy_(static_cast<const T*>(job.dy)),
         y_(static_cast<T*>(job.y)),
         formula_(job.window),
-        wide_formula_(job.window),
-        has_wide_sums_(kCanWiden && job.outgrows_float(4.5)),
-        tiling_(job, sizeof(S), V::kLanes, has_wide_sums_ ? kLongWideWindow : kLongWindow) {}
+        wide_formula_(wide_formula_for(job)),
+        tiling_(job, sizeof(S), V::kLanes, wide_formula_ ? kLongWideWindow : kLongWindow) {}
 
   const LrnTiling& tiling() const { return tiling_; }
 
@@ -66,6 +67,12 @@ class Lrn {
   // Blocks pay sooner for wide sums, which convert each row that they read.
   static constexpr int64_t kLongWindow = 12, kLongWideWindow = 9;
 
+  // Empty unless the sums must be wide.
+  static std::optional<math::LrnFormula<double>> wide_formula_for(const LrnJob& job) {
+    if (!kCanWiden || !job.outgrows_float(4.5)) return std::nullopt;
+    return math::LrnFormula<double>(job.window);
+  }
+
   // Calls body(kThreeQuarters, the way of summing, a vector of the sums' type).
   template <class Body>
   void with_form(Body body) const {
@@ -76,7 +83,7 @@ class Lrn {
                              : body(exponent, Way<Summing::kRows>{}, sum);
       };
       if constexpr (kCanWiden) {
-        if (has_wide_sums_) return choose_way(Wide(0));
+        if (wide_formula_) return choose_way(Wide(0));
       }
       choose_way(V(0));
     });
@@ -180,7 +187,7 @@ class Lrn {
   // A coupled term is proportional to m^−(beta + 1). This undoes m's rounding, to first order.
   ORTACT_INLINE V corrected(V coupled, V sum, Wide wide_sum) const {
     const V m = formula_.denominator(sum);
-    const V excess(Wide(m) - wide_formula_.denominator(wide_sum));
+    const V excess(Wide(m) - wide_formula_->denominator(wide_sum));
     const V change = excess * reciprocal_estimate(m) * (job_.window.beta + 1);
     // An infinite term must not turn into NaN.
     return select(abs(coupled) < INFINITY, mul_add(coupled, change, coupled), coupled);
@@ -199,8 +206,7 @@ class Lrn {
   const T *x_, *dy_;
   T* y_;
   math::LrnFormula<S> formula_;
-  math::LrnFormula<double> wide_formula_;
-  bool has_wide_sums_;
+  std::optional<math::LrnFormula<double>> wide_formula_;
   LrnTiling tiling_;
 };
 
