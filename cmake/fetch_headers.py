@@ -1,6 +1,7 @@
 """Fetch the headers of ONNX Runtime and Highway from conda-forge: `fetch_headers.py PREFIX`."""
 
 import asyncio
+import os
 import sys
 from typing import Final
 
@@ -23,3 +24,4 @@ async def fetch(prefix: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(sys.argv[1]))
+    os._exit(0)  # after rattler has run, the interpreter sometimes aborts as it shuts down
